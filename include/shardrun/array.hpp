@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "shardrun/blocks.hpp"
+
+namespace shardrun {
+
+using Shape = std::vector<Index>;
+
+Index element_count(const Shape& shape);
+std::string format_shape(const Shape& shape);
+
+/// A stored element type, by NumPy's kind ('b', 'i', 'u' or 'f') and size.
+struct DType {
+  char kind = 'f';
+  int bytes = 8;
+
+  bool operator==(const DType&) const = default;
+  [[nodiscard]] std::string name() const;
+  /// Whether float32 holds every value of this type.
+  [[nodiscard]] bool fits_float() const { return bytes <= (kind == 'f' ? 4 : 2); }
+};
+
+template <class T>
+inline constexpr DType kDType{
+    std::is_floating_point_v<T> ? 'f' : (std::is_signed_v<T> ? 'i' : 'u'), sizeof(T)};
+
+/// Where an array's elements come from, numbered in C order. Safe to call from many threads.
+class Source {
+ public:
+  /// The compute types that stored values are converted to.
+  using Destination = std::variant<std::span<float>, std::span<double>, std::span<Index>>;
+
+  virtual ~Source() = default;
+  /// The elements in place, if they are contiguous, aligned and in native byte order; else null.
+  [[nodiscard]] virtual const std::byte* view(Range elements) const = 0;
+  virtual void copy(Index first, Destination destination) const = 0;
+};
+
+/// A read-only array of any size. Copies share the source, and only what is read is touched.
+class Array {
+ public:
+  Array() = default;
+  Array(std::string name, DType dtype, Shape shape, std::shared_ptr<const Source> source);
+
+  /// Opens `PATH` or `PATH:SELECTOR`.
+  static Array open(const std::string& location);
+
+  /// An array over C-order memory, which must outlive it unless `owner` keeps it alive.
+  static Array over(std::string name, DType dtype, Shape shape, const void* data,
+                    std::shared_ptr<const void> owner = nullptr);
+
+  template <class T>
+  static Array of(std::string name, Shape shape, std::vector<T> values) {
+    auto owner = std::make_shared<const std::vector<T>>(std::move(values));
+    return over(std::move(name), kDType<T>, std::move(shape), owner->data(), owner);
+  }
+
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] DType dtype() const { return dtype_; }
+  [[nodiscard]] const Shape& shape() const { return shape_; }
+  [[nodiscard]] Index size() const { return element_count(shape_); }
+  [[nodiscard]] Index rows() const { return shape_.empty() ? 1 : shape_.front(); }
+  [[nodiscard]] Index row_length() const { return row_length_; }
+
+  [[nodiscard]] Array reshaped(Shape shape) const;
+  /// Drops unit axes, leading ones first, until at most `axes` are left or none can go.
+  [[nodiscard]] Array squeezed(std::size_t axes) const;
+
+  /// Elements as T, in place where possible and otherwise converted into `scratch`.
+  template <class T>
+  std::span<const T> elements(Range range, std::vector<T>& scratch) const {
+    const auto count = static_cast<std::size_t>(range.size());
+    if (count == 0) return {};
+    if (dtype_ == kDType<T>) {
+      if (const auto* data = source_->view(range)) return {reinterpret_cast<const T*>(data), count};
+    }
+    if (scratch.size() < count) scratch.resize(count);
+    source_->copy(range.begin, std::span<T>(scratch.data(), count));
+    return {scratch.data(), count};
+  }
+
+  template <class T>
+  std::span<const T> read(Range rows, std::vector<T>& scratch) const {
+    return elements({rows.begin * row_length_, rows.end * row_length_}, scratch);
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<T> to_vector() const {
+    std::vector<T> values(size());
+    if (!values.empty()) source_->copy(0, std::span<T>(values));
+    return values;
+  }
+
+  /// Starts moving a row towards the cache, if it is stored in one piece.
+  void prefetch(Index row) const;
+
+  /// Refuses NaN and infinity among `values`, which start at element `first`, by file and row.
+  void require_finite(Index first, std::span<const double> values) const;
+
+ private:
+  std::string name_;
+  DType dtype_;
+  Shape shape_{0};
+  Index row_length_ = 1;
+  std::shared_ptr<const Source> source_;
+};
+
+}  // namespace shardrun

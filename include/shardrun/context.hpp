@@ -1,0 +1,115 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "shardrun/blocks.hpp"
+#include "shardrun/gpu.hpp"
+#include "shardrun/outputs.hpp"
+#include "shardrun/team.hpp"
+
+namespace shardrun {
+
+/// The person or program at the other end of a run. Called on the root only.
+class Console {
+ public:
+  virtual ~Console() = default;
+  virtual void progress(const std::string& /*stage*/, double /*fraction*/) {}
+  virtual std::optional<std::string> next_request() { return std::nullopt; }
+  virtual void reply(const std::string& /*line*/) {}
+};
+
+struct Resources {
+  int threads = 1;
+  /// The cap on working memory: the card's with a GPU, otherwise the host's. Equal on all ranks.
+  Index memory = 0;
+  /// The cap on the host's working memory. Equal on all ranks.
+  Index host_memory = 0;
+  /// Null on the CPU backend.
+  Gpu* gpu = nullptr;
+  /// The folder for data that spills out of memory.
+  std::string scratch;
+};
+
+/// What a job tells the report.
+struct Findings {
+  std::string method;
+  /// The indices that this rank owns.
+  Range shard;
+  /// The inputs' axes as read, such as "gallery: 5000 rows of 128".
+  std::vector<std::string> inputs;
+  /// Advice for the summary. The root's is kept.
+  std::vector<std::string> notes;
+  /// This rank's own figures.
+  std::map<std::string, std::variant<Index, std::string>> details;
+};
+
+/// One rank's view of a run: all that the runtime lends a job.
+class Context {
+ public:
+  Context(Team& team, Resources resources, Outputs& outputs, Console& console);
+
+  [[nodiscard]] Team& team() const { return team_; }
+  [[nodiscard]] bool is_root() const { return team_.is_root(); }
+  [[nodiscard]] const Resources& resources() const { return resources_; }
+  [[nodiscard]] Findings& findings() { return findings_; }
+
+  /// The indices of this rank's blocks.
+  [[nodiscard]] Range shard(const Blocks& blocks) const {
+    return blocks.indices(blocks.share(team_.rank(), team_.size()));
+  }
+
+  /// Refuses the run unless `bytes` fit under the memory cap.
+  void require_memory(Index bytes, const std::string& purpose) const;
+  /// How many threads can each have `bytes_each` out of `budget`; at least one.
+  [[nodiscard]] int workers_within(Index budget, Index bytes_each) const;
+
+  /// Calls `visit(piece, worker)` for each piece of `range`, on up to `workers` threads. If some
+  /// throw, the earliest piece's error is rethrown.
+  void parallel(Range range, Index step, int workers, const std::function<void(Range, int)>& visit);
+
+  /// Starts a stage of the progress bar, which `advance` fills from any thread.
+  void begin_stage(std::string name, double work);
+  void advance(double work) { done_.fetch_add(work, std::memory_order_relaxed); }
+  /// Shows progress and notices failed ranks. `parallel` calls it; other long loops should.
+  void poll();
+
+  [[nodiscard]] bool outputs_shared() const { return outputs_.shared(); }
+  /// Does nothing except on the root.
+  void declare(const std::string& name, DType dtype, const Shape& shape);
+
+  /// Writes `values` from element `first` of an output. Not for worker threads.
+  template <class T>
+  void write(const std::string& name, Index first, std::span<const T> values) {
+    write_bytes(name, first * kBytes<T>, std::as_bytes(values));
+  }
+  [[nodiscard]] double write_seconds() const { return write_seconds_; }
+
+  /// Collective: the next line from the console, on every rank.
+  std::optional<std::string> next_request();
+  /// Does nothing except on the root.
+  void reply(const std::string& line);
+
+ private:
+  void write_bytes(const std::string& name, Index offset, std::span<const std::byte> bytes);
+
+  Team& team_;
+  Resources resources_;
+  Outputs& outputs_;
+  Console& console_;
+  Findings findings_;
+  std::string stage_;
+  double work_ = 0;
+  std::atomic<double> done_ = 0;
+  std::chrono::steady_clock::time_point next_poll_;
+  double write_seconds_ = 0;
+};
+
+}  // namespace shardrun

@@ -1,0 +1,47 @@
+// The host's view of the CUDA module, which is loaded only once a driver is found.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "shardrun/portable.hpp"
+
+namespace shardrun {
+
+class Team;
+
+struct Card {
+  int ordinal = 0;
+  std::string name;
+  std::string uuid;
+  /// Why the module cannot use this card; empty if it can.
+  std::string problem;
+};
+
+/// A rank's opened card. CUDA sources see the rest of it as `cuda::Device`.
+class Gpu {
+ public:
+  virtual ~Gpu() = default;
+  [[nodiscard]] virtual Index free_bytes() const = 0;
+  [[nodiscard]] virtual Index peak_bytes() const = 0;
+  /// Collective: from now on, merge over NCCL.
+  virtual void connect() = 0;
+};
+
+class GpuModule {
+ public:
+  virtual ~GpuModule() = default;
+  [[nodiscard]] virtual std::vector<Card> cards() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Gpu> open(const Card& card, Team& team) const = 0;
+};
+
+void* find_gpu_symbol(const char* name);
+
+/// A job's `extern "C"` function in the loaded module.
+template <class Function>
+Function* gpu_entry(const char* name) {
+  return reinterpret_cast<Function*>(find_gpu_symbol(name));
+}
+
+}  // namespace shardrun

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "shardrun/context.hpp"
+#include "shardrun/options.hpp"
+
+namespace shardrun {
+
+/// One computation on one set of inputs. Its constructor plans: it checks the shapes and options.
+class Job {
+ public:
+  virtual ~Job() = default;
+  /// Builds the state that depends on the gallery or the model alone.
+  virtual void prepare() {}
+  /// One whole computation with its merge. Nothing carries over from one call to the next.
+  virtual void run() = 0;
+
+  /// The name of the table that `present` fills; empty if the outputs read best as plain arrays.
+  [[nodiscard]] virtual std::string table_name() const { return {}; }
+  /// Whether that table says more than the outputs do, and so is stored in every format.
+  [[nodiscard]] virtual bool table_is_needed() const { return false; }
+  virtual void present(const Outputs& /*outputs*/, Table& /*table*/) const {}
+};
+
+struct JobSpec {
+  std::string name;
+  std::string summary;
+  /// Command lines for help.
+  std::vector<std::string> examples;
+  std::vector<Option> options;
+  std::function<std::unique_ptr<Job>(Context&, const Arguments&)> plan;
+  /// False for a job that has no GPU path.
+  bool uses_gpu = true;
+  /// For a generator: the options that run its job on the outputs. Each "@name" is an output.
+  std::vector<std::string> follow_up{};
+};
+
+/// A job and the generator of its sample inputs.
+struct JobEntry {
+  JobSpec job;
+  JobSpec generator;
+};
+
+const std::vector<JobEntry>& builtin_jobs();
+/// Refuses an unknown name.
+const JobEntry& find_job(const std::string& name);
+
+}  // namespace shardrun

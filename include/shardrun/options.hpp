@@ -1,0 +1,68 @@
+// Options are data: help, validation and the report all derive from one declaration.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <map>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "shardrun/array.hpp"
+
+namespace shardrun {
+
+enum class Kind : std::uint8_t { Flag, Integer, Real, Size, Choice, Text, Path, Array };
+
+struct Option {
+  std::string name;
+  Kind kind = Kind::Flag;
+  /// What help shows for the value. A choice lists its values here, as "dot|cosine|l2".
+  std::string value{};
+  std::string help{};
+  /// The default, as a user would type it.
+  std::string fallback{};
+  bool required = false;
+  /// The range of an integer.
+  Index least = 0;
+  Index most = std::numeric_limits<Index>::max();
+  /// Whether an array option takes "-" for requests on standard input.
+  bool takes_requests = false;
+};
+
+/// Values by option name. Text is parsed, and files are opened, when `resolve` checks them.
+class Arguments {
+ public:
+  using Value = std::variant<bool, Index, double, std::string, Array>;
+
+  Arguments() = default;
+  Arguments(std::initializer_list<std::pair<const std::string, Value>> values) : values_(values) {}
+
+  void set(const std::string& name, Value value) { values_[name] = std::move(value); }
+  [[nodiscard]] bool has(const std::string& name) const { return values_.contains(name); }
+  [[nodiscard]] const std::map<std::string, Value>& values() const { return values_; }
+
+  template <class T>
+  [[nodiscard]] bool holds(const std::string& name) const {
+    return has(name) && std::holds_alternative<T>(values_.at(name));
+  }
+
+  template <class T>
+  [[nodiscard]] const T& get(const std::string& name) const {
+    return std::get<T>(values_.at(name));
+  }
+
+  [[nodiscard]] bool flag(const std::string& name) const { return has(name) && get<bool>(name); }
+
+  /// These arguments checked against `options`, typed by their kinds, with defaults filled in.
+  [[nodiscard]] Arguments resolve(const std::vector<Option>& options) const;
+
+ private:
+  std::map<std::string, Value> values_;
+};
+
+/// Parses the whole of `text` as a decimal number, or returns false.
+bool parse_number(std::string_view text, double& value);
+
+}  // namespace shardrun

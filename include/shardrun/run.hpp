@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "shardrun/job.hpp"
+
+namespace shardrun {
+
+enum class Backend : std::uint8_t { Auto, Cpu, Cuda };
+
+struct Settings {
+  Backend backend = Backend::Auto;
+  /// Per rank; 0 takes the rank's fair share of its cores.
+  int threads = 0;
+  /// Bytes per rank; 0 takes most of what is free.
+  Index memory = 0;
+  Index repeat = 1;
+  /// The folder for spilled data; empty takes the system's temporary folder.
+  std::string scratch{};
+};
+
+struct Seconds {
+  double load = 0;
+  double prepare = 0;
+  std::vector<double> runs;
+  double write = 0;
+  double total = 0;
+};
+
+struct RankReport {
+  std::string host;
+  std::string device;
+  int threads = 1;
+  Index peak_memory = 0;
+  Index peak_device_memory = 0;
+  Seconds seconds;
+  Findings findings;
+};
+
+struct Report {
+  std::string job;
+  std::string backend;
+  std::string backend_reason;
+  /// "nccl", "mpi", or "none" for one rank.
+  std::string merge;
+  Index memory = 0;
+  Arguments arguments;
+  /// Each figure is the slowest rank's.
+  Seconds seconds;
+  std::vector<RankReport> ranks;
+
+  /// The text of report.json. `files` are the others in its folder.
+  [[nodiscard]] std::string to_json(const std::vector<std::string>& files = {}) const;
+};
+
+/// Collective: runs a job and returns its report on every rank. If any rank fails, all throw the
+/// same Error. `finish` runs on the root while the job is alive, and counts as writing.
+Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& settings,
+               Team& team, Outputs& outputs, Console* console = nullptr,
+               const std::function<void(const Job&)>& finish = {});
+
+const char* version();
+
+}  // namespace shardrun

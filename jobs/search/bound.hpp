@@ -1,0 +1,300 @@
+// The int8 screen's bound, for every backend. docs/search-bound.md has the proof.
+//
+// A row becomes int8 codes and a few float terms, and a query int8 codes, a weight for each term
+// and a cut. If the pair's exact merit reaches the merit that the cut was made for, then
+//
+//     (query codes · row codes) × terms[kStep] + Σ weights[j] × terms[j]  ≥  cut
+//
+// holds in float32 arithmetic, in any order of summation, fused or not.
+#pragma once
+
+#include <cfloat>
+#include <cmath>
+#include <cstdint>
+
+#include "search/score.hpp"
+
+namespace shardrun::search {
+
+/// Past this, a sum of int8 products could leave int32.
+inline constexpr Index kMostScreenedDims = 65536;
+
+/// Axes with far more spread than the rest stay out of the codes, and become terms.
+inline constexpr int kMostAxes = 8;
+
+enum Term : std::uint8_t { kStep, kError, kLength, kBias, kWhole, kFirstAxis };
+inline constexpr int kMostTerms = kFirstAxis + kMostAxes;
+
+/// Covers the few float32 roundings of any one term.
+inline constexpr double kTermSlack = 0x1p-19;
+/// Covers the rounding of a unit vector to float32.
+inline constexpr double kUnitSlack = 0x1p-21;
+/// A row longer than this, in frame units, is not bounded: it always passes.
+inline constexpr double kLongestRow = 0x1p40;
+inline constexpr double kSmallestStep = 0x1p-40;
+
+/// The codes that a kernel can multiply without overflow.
+struct Grid {
+  double largest_code = 127;
+  /// If not 0, the limit on the length of the codes that share a 16-bit sum, before rounding.
+  double longest_lane = 0;
+};
+
+/// Such a kernel keeps two 16-bit sums for each chunk of this many dimensions.
+inline constexpr Index kChunkDims = 256;
+SHARDRUN_PORTABLE constexpr int lane_of(Index dim) {
+  return static_cast<int>(dim % 4 / 2);
+}
+
+/// The coordinates in which rows are coded: y = (x − centre) / unit, with x of unit length under
+/// the cosine. Any centre, unit and axes give a true bound; good ones give a tight one.
+template <class T>
+struct Frame {
+  Metric metric;
+  Index dims;
+  Grid grid;
+  /// A power of two.
+  double unit;
+  const T* centre;
+  /// The centre scaled to unit length; zeros if the centre is.
+  const T* direction;
+  /// 1 / unit, but 0 on the separate axes.
+  const T* weight;
+  int axis_count;
+  Index axes[kMostAxes];
+
+  [[nodiscard]] SHARDRUN_PORTABLE int term_count() const {
+    return axis_count == 0 ? kWhole : kFirstAxis + axis_count;
+  }
+  /// Covers a float32 sum over the dimensions.
+  [[nodiscard]] SHARDRUN_PORTABLE double sum_slack() const {
+    return static_cast<double>(dims + 64) * 0x1p-23;
+  }
+  /// The same in float64.
+  [[nodiscard]] SHARDRUN_PORTABLE double exact_slack() const {
+    return static_cast<double>(dims + 64) * 0x1p-50;
+  }
+};
+
+/// Sums over the coded coordinates y of one vector.
+struct Moments {
+  double peak = 0;
+  double square = 0;
+  /// The largest Σy² that one 16-bit sum takes.
+  double lane_square = 0;
+  /// Σ direction·y.
+  double along = 0;
+};
+
+template <class T>
+SHARDRUN_PORTABLE T larger(T a, T b) {
+  return a < b ? b : a;
+}
+
+template <class Sum, class Coordinate>
+SHARDRUN_PORTABLE Moments measure(Index dims, const Coordinate& coordinate) {
+  Moments moments;
+  for (Index first = 0; first < dims; first += kChunkDims) {
+    Sum lanes[2] = {};
+    for (Index d = first; d < dims && d < first + kChunkDims; ++d) {
+      const Sum y = coordinate(d);
+      moments.peak = larger<double>(moments.peak, std::fabs(y));
+      lanes[0] += lane_of(d) == 0 ? y * y : 0;
+      lanes[1] += lane_of(d) == 0 ? 0 : y * y;
+    }
+    moments.square += static_cast<double>(lanes[0]) + lanes[1];
+    moments.lane_square = larger<double>(moments.lane_square, larger(lanes[0], lanes[1]));
+  }
+  return moments;
+}
+
+/// The finest step, not below `least`, whose codes fit the grid.
+SHARDRUN_PORTABLE inline double step_for(const Grid& grid, const Moments& moments, double least) {
+  const double step = larger(moments.peak / grid.largest_code, least);
+  if (grid.longest_lane == 0) return step;
+  return larger(step, std::sqrt(moments.lane_square) / grid.longest_lane);
+}
+
+/// What a vector is multiplied by first: under the cosine, one over its length.
+SHARDRUN_PORTABLE inline double gain_for(Metric metric, double square) {
+  if (metric != Metric::Cosine) return 1;
+  return square == 0 ? 0 : 1 / std::sqrt(square);
+}
+
+/// The steps of coding one row, around the two loops over its dimensions.
+template <class T>
+class RowCoder {
+ public:
+  RowCoder() = default;
+  /// `square` is the row's squared length; only the cosine needs it.
+  SHARDRUN_PORTABLE RowCoder(const Frame<T>& frame, const T* row, double square)
+      : frame_(&frame), row_(row) {
+    const double gain = gain_for(frame.metric, square);
+    // Outside float32's normal range, a gain would be rounded too coarsely.
+    const bool is_normal = sizeof(T) == sizeof(double) || (gain > 0x1p-120 && gain < 0x1p120);
+    gain_ = is_normal || gain == 0 ? static_cast<T>(gain) : static_cast<T>(NAN);
+  }
+
+  [[nodiscard]] SHARDRUN_PORTABLE T gain() const { return gain_; }
+  [[nodiscard]] SHARDRUN_PORTABLE T coordinate(Index d) const {
+    return (row_[d] * gain_ - frame_->centre[d]) * frame_->weight[d];
+  }
+
+  /// What to multiply the coordinates by before rounding them; 0 for a row that has no bound.
+  /// That is so for every row that holds NaN or infinity.
+  [[nodiscard]] SHARDRUN_PORTABLE T scale(const Moments& moments) const {
+    double whole = moments.square;
+    for (int axis = 0; axis < frame_->axis_count; ++axis) whole += on_axis(axis) * on_axis(axis);
+    if (!(whole <= kLongestRow * kLongestRow)) return 0;
+    return static_cast<T>(1 / step_for(frame_->grid, moments, kSmallestStep));
+  }
+
+  /// Writes the terms, `stride` apart. `residual` is Σ(scaled coordinate − code)².
+  SHARDRUN_PORTABLE void write_terms(const Moments& moments, T scale, double residual, float* terms,
+                                     Index stride) const {
+    if (scale == 0) return write_fixed_terms(*frame_, INFINITY, terms, stride);
+    const double slack = frame_->sum_slack();
+    const double step = 1 / static_cast<double>(scale);
+    const double length = std::sqrt(moments.square) * (1 + slack) + 0x1p-50;
+    double along = moments.along;
+    double axes_square = 0;
+    for (int axis = 0; axis < frame_->axis_count; ++axis) {
+      const double y = on_axis(axis);
+      terms[(kFirstAxis + axis) * stride] = static_cast<float>(y);
+      along += y * frame_->direction[frame_->axes[axis]];
+      axes_square += y * y;
+    }
+    double square = moments.square * (1 - slack) + axes_square * (1 - kTermSlack);
+    // A zero row has cosine 0, as if it lay √2 and not 1 from the query.
+    if (gain_ == 0) square += (1 - kTermSlack) / (frame_->unit * frame_->unit);
+    terms[kStep * stride] = static_cast<float>(step);
+    terms[kError * stride] =
+        static_cast<float>(step * std::sqrt(residual) * (1 + slack) + slack * length);
+    terms[kLength * stride] = static_cast<float>(length);
+    terms[kBias * stride] = static_cast<float>(frame_->metric == Metric::Dot ? along : -square / 2);
+    if (frame_->axis_count > 0) {
+      terms[kWhole * stride] = static_cast<float>(length + std::sqrt(axes_square));
+    }
+  }
+
+  /// With +∞ the row passes every cut, and with −∞ none.
+  SHARDRUN_PORTABLE static void write_fixed_terms(const Frame<T>& frame, float bound, float* terms,
+                                                  Index stride) {
+    for (int term = 0; term < frame.term_count(); ++term) {
+      terms[term * stride] = term == kError ? bound : 0;
+    }
+  }
+
+ private:
+  [[nodiscard]] SHARDRUN_PORTABLE double on_axis(int axis) const {
+    const Index d = frame_->axes[axis];
+    return static_cast<double>(row_[d] * gain_ - frame_->centre[d]) / frame_->unit;
+  }
+
+  const Frame<T>* frame_ = nullptr;
+  const T* row_ = nullptr;
+  T gain_ = 0;
+};
+
+/// Codes one row, in plain loops.
+template <class T>
+SHARDRUN_PORTABLE void code_row(const Frame<T>& frame, const T* row, std::int8_t* codes,
+                                float* terms, Index term_stride) {
+  const RowCoder<T> coder(frame, row,
+                          frame.metric == Metric::Cosine ? squared_length(row, frame.dims) : 0);
+  Moments moments = measure<T>(frame.dims, [&](Index d) { return coder.coordinate(d); });
+  const T scale = coder.scale(moments);
+  T residual = 0;
+  T along = 0;
+  for (Index d = 0; d < frame.dims; ++d) {
+    const T y = scale == 0 ? 0 : coder.coordinate(d);
+    const T code = std::rint(y * scale);
+    codes[d] = static_cast<std::int8_t>(code);
+    residual += (y * scale - code) * (y * scale - code);
+    along += y * frame.direction[d];
+  }
+  moments.along = along;
+  coder.write_terms(moments, scale, residual, terms, term_stride);
+}
+
+/// A query's side of the bound.
+struct QueryBound {
+  float weights[kMostTerms];
+  Metric metric;
+  double unit;
+  double step;
+  double slack;
+  /// What every row's score shares: q·centre for the dot product, otherwise ‖p‖²; rounded safely.
+  double base;
+
+  /// The cut for rows whose merit is at least `merit`, which may be −∞.
+  [[nodiscard]] SHARDRUN_PORTABLE float cut(double merit) const {
+    double key = 0;
+    if (metric == Metric::Dot) {
+      key = (merit - slack * std::fabs(merit) - base) / unit;
+    } else {
+      const double radius = metric == Metric::L2
+                                ? larger(-merit, 0.0)
+                                : std::sqrt(2 * larger(1 - merit, 0.0) + 4 * slack) + kUnitSlack;
+      key = (base - (radius / unit) * (radius / unit) * (1 + slack)) / 2;
+    }
+    const double scaled = key / step;
+    if (!(scaled < 0x1p126)) return 0x1p126F;
+    return static_cast<float>(larger(scaled - std::fabs(scaled) * 0x1p-22 - 0x1p-60, -0x1p126));
+  }
+};
+
+/// Codes one query. `square` is its squared length.
+template <class T>
+SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* query, double square,
+                                        std::int8_t* codes) {
+  const bool is_dot = frame.metric == Metric::Dot;
+  const double gain = gain_for(frame.metric, square);
+  const double per_unit = 1 / frame.unit;
+  const auto sum = [&](const auto& term) { return ordered_sum(frame.dims, term); };
+  const double along = is_dot ? sum([&](Index d) { return query[d] * frame.direction[d]; }) : 0;
+  const auto shifted = [&](Index d) {
+    return is_dot ? query[d] - along * frame.direction[d]
+                  : (query[d] * gain - frame.centre[d]) * per_unit;
+  };
+  const auto coded = [&](Index d) { return frame.weight[d] == 0 ? 0 : shifted(d); };
+
+  const Moments moments = measure<double>(frame.dims, coded);
+  const double whole_square = sum([&](Index d) { return shifted(d) * shifted(d); });
+  const double whole = std::sqrt(whole_square) + std::fabs(along);
+  const double bias_weight = is_dot ? along : 1;
+  // A step that is too fine for the other weights would push them out of float32's range.
+  const double step = step_for(frame.grid, moments,
+                               larger(0x1p-30 * larger(whole, std::fabs(bias_weight)), 0x1p-400));
+  const double scale = 1 / step;
+  double code_square = 0;
+  double residual = 0;
+  for (Index d = 0; d < frame.dims; ++d) {
+    const double scaled = coded(d) * scale;
+    const double code = std::rint(scaled);
+    codes[d] = static_cast<std::int8_t>(code);
+    code_square += code * code;
+    residual += (scaled - code) * (scaled - code);
+  }
+
+  const double slack = frame.sum_slack();
+  QueryBound bound{{}, frame.metric, frame.unit, step, frame.exact_slack(), 0};
+  bound.weights[kError] = static_cast<float>(std::sqrt(code_square) * (1 + slack) + 0x1p-20);
+  bound.weights[kLength] =
+      static_cast<float>(std::sqrt(residual) * (1 + slack) +
+                         slack * (std::sqrt(moments.square) + std::fabs(along)) * scale);
+  bound.weights[kBias] = static_cast<float>(bias_weight * scale);
+  bound.weights[kWhole] = static_cast<float>(kTermSlack * whole * scale);
+  for (int axis = 0; axis < frame.axis_count; ++axis) {
+    bound.weights[kFirstAxis + axis] = static_cast<float>(shifted(frame.axes[axis]) * scale);
+  }
+  if (is_dot) {
+    bound.base = sum([&](Index d) { return query[d] * frame.centre[d]; }) +
+                 bound.slack * sum([&](Index d) { return std::fabs(query[d] * frame.centre[d]); });
+  } else {
+    bound.base = whole_square * (1 - bound.slack);
+  }
+  return bound;
+}
+
+}  // namespace shardrun::search

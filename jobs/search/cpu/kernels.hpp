@@ -1,0 +1,92 @@
+// The SIMD loops of search, chosen for the processor at run time.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "search/bound.hpp"
+#include "shardrun/blocks.hpp"
+
+namespace shardrun::search {
+
+/// Rows are coded in multiples of this many, which is a whole number of tiles on every target.
+inline constexpr Index kRowGrain = 64;
+/// A tile is the rows that are held against a query at once: one strip from each quarter of the
+/// coded rows. Four distant streams draw more from memory than one does.
+inline constexpr int kTileStrips = 4;
+/// The most rows that `Kernels::code` takes at once.
+inline constexpr Index kRowsPerCoding = 8;
+
+inline Index coded_dims(Index dims) {
+  return round_up(dims, 8);
+}
+
+/// Rows in strips, one row to each 32-bit SIMD lane.
+struct CodedRows {
+  /// [strip][dimension / 4][lane][dimension % 4], with the kernel's offsets added.
+  std::uint8_t* codes;
+  /// [strip][term][lane]
+  float* terms;
+  Index rows;
+  Index dims;
+  int term_count;
+  int strip_rows;
+
+  /// The row's first term. The others follow `strip_rows` apart.
+  [[nodiscard]] float* terms_of(Index row) const {
+    const Index lane = row & (strip_rows - 1);
+    return terms + (row - lane) * term_count + lane;
+  }
+
+  [[nodiscard]] CodedRows slice(Range range) const {
+    return {codes + range.begin * dims, terms + range.begin * term_count,
+            round_up(range.size(), kRowGrain), dims, term_count, strip_rows};
+  }
+};
+
+struct CodedQueries {
+  /// [query][coded dimension]
+  std::vector<std::int8_t> codes;
+  /// [query][chunk]: what undoes the offsets in the rows' codes.
+  std::vector<std::int32_t> corrections;
+  std::vector<QueryBound> bounds;
+};
+
+/// A pair whose bound reached the query's cut.
+struct Hit {
+  std::int32_t query;
+  std::int32_t row;
+  float bound;
+};
+
+template <class T>
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+  [[nodiscard]] virtual const char* name() const = 0;
+  [[nodiscard]] virtual Grid grid() const = 0;
+  [[nodiscard]] virtual int strip_rows() const = 0;
+
+  /// For each row, the `sum` of `merit_from_sums`. The query has zeros up to a multiple of 16.
+  virtual void sums(Metric metric, const double* query, const T* rows, Index dims,
+                    std::span<double> out) const = 0;
+  /// For each row, its `squared_length`.
+  virtual void squares(const T* rows, Index dims, std::span<double> out) const = 0;
+
+  /// Codes a row for each of `squares`, which only the cosine reads, from row `first` of `coded`.
+  /// `scratch` takes `kRowsPerCoding` + 1 rows of the frame's padded length.
+  virtual void code(const Frame<T>& frame, const T* rows, std::span<const double> squares,
+                    const CodedRows& coded, Index first, T* scratch) const = 0;
+  virtual void correct_query(std::span<const std::int8_t> codes, std::int32_t* corrections) const = 0;
+
+  /// Appends the hits of one tile. It stops early once there are `most_hits`, and returns the
+  /// first query that it has not dealt with.
+  virtual Index screen(const CodedRows& coded, Index tile, const CodedQueries& queries, Range which,
+                       const float* cuts, std::vector<Hit>& hits, std::size_t most_hits) const = 0;
+};
+
+template <class T>
+const Kernels<T>& best_kernels();
+
+}  // namespace shardrun::search

@@ -1,0 +1,78 @@
+#include "search/cpu/selection.hpp"
+
+#include <algorithm>
+
+namespace shardrun::search {
+namespace {
+
+void replace_worst(std::span<Match> heap, const Match& match) {
+  std::size_t hole = 0;
+  for (std::size_t child = 1; child < heap.size(); child = 2 * hole + 1) {
+    if (child + 1 < heap.size()) child += heap[child] < heap[child + 1] ? 1 : 0;
+    if (!(match < heap[child])) break;
+    heap[hole] = heap[child];
+    hole = child;
+  }
+  heap[hole] = match;
+}
+
+}  // namespace
+
+Selection::Selection(const Problem& problem, const Batch& batch, Index capacity,
+                     Collector<Match>* collector)
+    : own_row_(batch.own_row),
+      capacity_(capacity),
+      collector_(collector),
+      bars_(batch.count),
+      lists_(batch.count),
+      matches_(batch.count * capacity) {
+  for (auto& bar : bars_) bar.store(problem.least_merit, std::memory_order_relaxed);
+}
+
+void Selection::offer(int worker, const Match& match) {
+  if (own_row_ && *own_row_ + match.query == match.row) return;
+  if (collector_ != nullptr) return collector_->add(worker, match);
+  const auto heap = std::span(matches_).subspan(match.query * capacity_, capacity_);
+  List& list = lists_[match.query];
+  const std::scoped_lock lock(list.mutex);
+  if (list.size < capacity_) {
+    heap[list.size++] = match;
+    if (list.size < capacity_) return;
+    std::make_heap(heap.begin(), heap.end());
+  } else {
+    if (!(match < heap.front())) return;
+    replace_worst(heap, match);
+  }
+  bars_[match.query].store(heap.front().merit, std::memory_order_relaxed);
+}
+
+std::vector<Match> Selection::take(Context& context) {
+  const auto list_of = [&](Index query) {
+    return std::span(matches_).subspan(query * capacity_, lists_[query].size);
+  };
+  context.parallel({0, std::ssize(lists_)}, ceil_div(kKiB, std::max<Index>(capacity_, 1)),
+                   context.resources().threads, [&](Range queries, int /*worker*/) {
+                     for (Index query = queries.begin; query < queries.end; ++query) {
+                       std::sort(list_of(query).begin(), list_of(query).end());
+                     }
+                   });
+  std::size_t size = 0;
+  for (Index query = 0; query < std::ssize(lists_); ++query) {
+    for (const Match& match : list_of(query)) matches_[size++] = match;
+  }
+  matches_.resize(size);
+  return std::move(matches_);
+}
+
+void merge_best(std::vector<Match>& into, const std::vector<Match>& other, Index keep) {
+  std::vector<Match> merged(into.size() + other.size());
+  std::merge(into.begin(), into.end(), other.begin(), other.end(), merged.begin());
+  Index size = 0;
+  for (const Match& match : merged) {
+    if (size < keep || merged[size - keep].query != match.query) merged[size++] = match;
+  }
+  merged.resize(size);
+  into = std::move(merged);
+}
+
+}  // namespace shardrun::search

@@ -1,0 +1,255 @@
+// One thread's share of a search: scanning, coding and screening blocks of rows.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <vector>
+
+#include "search/cpu/kernels.hpp"
+#include "search/cpu/selection.hpp"
+#include "search/frame.hpp"
+#include "shardrun/buffer.hpp"
+
+namespace shardrun::search {
+
+/// Memory for coded rows.
+class CodeStore {
+ public:
+  CodeStore() = default;
+  CodeStore(Index rows, Index dims, int term_count, int strip_rows)
+      : codes_(round_up(rows, kRowGrain) * coded_dims(dims)),
+        terms_(round_up(rows, kRowGrain) * term_count),
+        rows_{codes_.data(), terms_.data(), round_up(rows, kRowGrain), coded_dims(dims), term_count, strip_rows} {}
+
+  static Index row_bytes(Index dims, int term_count) {
+    return coded_dims(dims) + term_count * kBytes<float>;
+  }
+  [[nodiscard]] const CodedRows& rows() const { return rows_; }
+
+ private:
+  Buffer<std::uint8_t> codes_;
+  Buffer<float> terms_;
+  CodedRows rows_{};
+};
+
+/// What the workers share during one batch.
+struct Round {
+  const Batch& batch;
+  const CodedQueries& coded;
+  Selection& selection;
+};
+
+template <class T>
+class alignas(64) Worker {
+ public:
+  /// `frame` is null for a plain scan. Beyond `fixed_bytes`, the worker uses `spare_bytes`.
+  Worker(int number, const Problem& problem, const Frame<T>* frame, Index spare_bytes)
+      : number_(number),
+        problem_(problem),
+        frame_(frame),
+        dims_(problem.dims()),
+        most_waiting_(std::max<Index>(spare_bytes / kBytes<Candidate>, kMostHits)),
+        scan_rows_(std::clamp<Index>(16 * kKiB / kBytes<T> / dims_, kRowsPerCoding, kRowGrain)) {}
+
+  static Index fixed_bytes(const Problem& problem) {
+    const Index dims = round_up(problem.dims(), kPartialSums);
+    const Index scan = std::max(kRowsPerCoding * dims * kBytes<T>, std::min(kRowGrain * dims * kBytes<T>, 16 * kKiB));
+    if (problem.method == Method::Scan) return scan;
+    return scan + (kRowsPerCoding + 1) * dims * kBytes<T> +
+           kRowGrain * CodeStore::row_bytes(dims, kMostTerms) + 4 * kMostHits * kBytes<Candidate>;
+  }
+  static constexpr Index kBytesPerQuery = sizeof(double) + sizeof(float);
+
+  void begin(const Round& round) {
+    round_ = &round;
+    rescored_ = 0;
+    dense_streak_ = 0;
+    blocks_to_scan_ = 0;
+    bars_.assign(round.batch.count, NAN);
+    cuts_.resize(round.batch.count);
+  }
+
+  /// Deals with one block for some of the queries. `coded` is null unless its codes are kept.
+  void visit(Range rows, const CodedRows* coded, Range queries) {
+    if (frame_ == nullptr || blocks_to_scan_-- > 0) return scan(rows, queries);
+    const Index before = rescored_ + std::ssize(waiting_);
+    for (Index query = queries.begin; query < queries.end; ++query) refresh(query);
+    if (coded != nullptr) {
+      screen(*coded, rows.begin, queries);
+    } else {
+      if (passing_.rows().rows == 0) {
+        passing_ = CodeStore(kRowGrain, dims_, frame_->term_count(), kernels_.strip_rows());
+      }
+      for_pieces(rows, kRowGrain, [&](Range piece) {
+        code(piece, passing_.rows());
+        screen(passing_.rows(), piece.begin, queries);
+      });
+    }
+    // Where the screen lets much through, a scan is faster; try the screen again ever more rarely.
+    const Index passed = rescored_ + std::ssize(waiting_) - before;
+    dense_streak_ = 3 * passed > rows.size() * queries.size() ? std::min(dense_streak_ + 1, 7) : 0;
+    blocks_to_scan_ = (1 << dense_streak_) / 2 - 1;
+  }
+
+  /// Scores the candidates that still reach their cuts. Returns the pairs scored in this batch.
+  Index finish() {
+    drop_outdone();
+    rescore(waiting_);
+    return rescored_;
+  }
+
+  /// Checks and codes `rows` into `coded`.
+  void code(Range rows, const CodedRows& coded) {
+    const auto exclude = [&](Index slot) {
+      RowCoder<T>::write_fixed_terms(*frame_, -INFINITY, coded.terms_of(slot), coded.strip_rows);
+    };
+    coordinates_.resize((kRowsPerCoding + 1) * round_up(dims_, kPartialSums));
+    for_pieces(rows, kRowsPerCoding, [&](Range piece) {
+      const auto values = read_checked(piece);
+      kernels_.code(*frame_, values.data(), std::span(squares_).first(piece.size()), coded,
+                    piece.begin - rows.begin, coordinates_.data());
+      for (Index i = 0; i < piece.size(); ++i) {
+        const Index slot = piece.begin - rows.begin + i;
+        if (coded.terms_of(slot)[kError * coded.strip_rows] == INFINITY) check(piece, values, i);
+        if (allowed_[i] == 0) exclude(slot);
+      }
+    });
+    for (Index slot = rows.size(); slot < coded.rows; ++slot) exclude(slot);
+  }
+
+ private:
+  static constexpr Index kMostHits = 128;
+
+  struct Candidate {
+    Index row;
+    std::int32_t query;
+    float bound;
+  };
+
+  void check(Range rows, std::span<const T> values, Index i) const {
+    problem_.check_rows(problem_.gallery, rows.begin + i, values.subspan(i * dims_, dims_));
+  }
+
+  /// Also sets `allowed_`, and `squares_` for the cosine. A float32 row can only be bad through
+  /// NaN or infinity, which the caller's own results show at no cost.
+  std::span<const T> read_checked(Range rows) {
+    const auto values = problem_.gallery.read(rows, scratch_);
+    problem_.read_allowed(rows, allowed_);
+    if (problem_.metric == Metric::Cosine || sizeof(T) == sizeof(double)) {
+      kernels_.squares(values.data(), dims_, std::span(squares_).first(rows.size()));
+      for (Index i = 0; i < rows.size(); ++i) {
+        if (!(squares_[i] > 1e-130 && squares_[i] < 1e130)) check(rows, values, i);
+      }
+    }
+    return values;
+  }
+
+  void scan(Range rows, Range queries) {
+    const Batch& batch = round_->batch;
+    std::array<double, kRowGrain> sums{};
+    for_pieces(rows, scan_rows_, [&](Range piece) {
+      const auto values = read_checked(piece);
+      for (Index query = queries.begin; query < queries.end; ++query) {
+        kernels_.sums(problem_.metric, batch.query(query), values.data(), dims_,
+                      std::span(sums).first(piece.size()));
+        for (Index i = 0; i < piece.size(); ++i) {
+          if (!std::isfinite(sums[i])) check(piece, values, i);
+          if (allowed_[i] != 0) offer(query, piece.begin + i, sums[i], squares_[i]);
+        }
+      }
+    });
+    rescored_ += rows.size() * queries.size();
+  }
+
+  void offer(Index query, Index row, double sum, double row_square) {
+    const double merit = merit_from_sums(problem_.metric, sum, round_->batch.squares[query], row_square);
+    if (merit >= round_->selection.bar(query)) round_->selection.offer(number_, {query, merit, row});
+  }
+
+  void refresh(Index query) {
+    const double bar = round_->selection.bar(query);
+    if (bar == bars_[query]) return;
+    bars_[query] = bar;
+    cuts_[query] = round_->coded.bounds[query].cut(bar);
+  }
+
+  void screen(const CodedRows& coded, Index first_row, Range queries) {
+    for (Index tile = 0; tile * kTileStrips * coded.strip_rows < coded.rows; ++tile) {
+      for (Range left = queries; !left.empty();) {
+        left.begin = kernels_.screen(coded, tile, round_->coded, left, cuts_.data(), hits_, kMostHits);
+        if (!hits_.empty()) sort_hits(coded, first_row);
+      }
+    }
+  }
+
+  /// A hit that probably is a match is scored now, to raise the bar. One that passed only by the
+  /// bound's margin waits, as the bar will most likely outgrow it.
+  void sort_hits(const CodedRows& coded, Index first_row) {
+    for (const Hit& hit : hits_) {
+      const float* terms = coded.terms_of(hit.row);
+      const float* weights = round_->coded.bounds[hit.query].weights;
+      const float margin = weights[kError] * terms[kError * coded.strip_rows] +
+                           weights[kLength] * terms[kLength * coded.strip_rows];
+      const bool can_wait = problem_.keep && hit.bound - margin < cuts_[hit.query];
+      (can_wait ? waiting_ : urgent_).push_back({first_row + hit.row, hit.query, hit.bound});
+    }
+    hits_.clear();
+    rescore(urgent_);
+    if (waiting_.size() < most_waiting_) return;
+    drop_outdone();
+    if (waiting_.size() > most_waiting_ * 3 / 4) rescore(waiting_);
+  }
+
+  void drop_outdone() {
+    std::erase_if(waiting_, [&](const Candidate& candidate) {
+      refresh(candidate.query);
+      return candidate.bound < cuts_[candidate.query];
+    });
+  }
+
+  void rescore(std::vector<Candidate>& candidates) {
+    constexpr Index kAhead = 2;
+    for (Index at = -kAhead; at < std::ssize(candidates); ++at) {
+      if (at + kAhead < std::ssize(candidates)) problem_.gallery.prefetch(candidates[at + kAhead].row);
+      if (at < 0 || candidates[at].bound < cuts_[candidates[at].query]) continue;
+      const auto [row, query, bound] = candidates[at];
+      const T* values = problem_.gallery.read({row, row + 1}, scratch_).data();
+      double sum = 0;
+      double square = 0;
+      kernels_.sums(problem_.metric, round_->batch.query(query), values, dims_, {&sum, 1});
+      if (problem_.metric == Metric::Cosine) kernels_.squares(values, dims_, {&square, 1});
+      offer(query, row, sum, square);
+      refresh(query);
+      ++rescored_;
+    }
+    candidates.clear();
+  }
+
+  int number_;
+  const Problem& problem_;
+  const Frame<T>* frame_;
+  const Kernels<T>& kernels_ = best_kernels<T>();
+  Index dims_;
+  std::size_t most_waiting_;
+  Index scan_rows_;
+
+  std::vector<T> scratch_;
+  std::vector<T> coordinates_;
+  std::array<double, kRowGrain> squares_{};
+  std::array<std::uint8_t, kRowGrain> allowed_{};
+  CodeStore passing_;
+
+  const Round* round_ = nullptr;
+  /// The bar that each query's cut was made for.
+  std::vector<double> bars_;
+  std::vector<float> cuts_;
+  std::vector<Hit> hits_;
+  std::vector<Candidate> urgent_;
+  std::vector<Candidate> waiting_;
+  Index rescored_ = 0;
+  int dense_streak_ = 0;
+  Index blocks_to_scan_ = 0;
+};
+
+}  // namespace shardrun::search

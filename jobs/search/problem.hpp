@@ -1,0 +1,88 @@
+#pragma once
+
+#include <functional>
+#include <limits>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "search/score.hpp"
+#include "shardrun/context.hpp"
+
+namespace shardrun::search {
+
+enum class Method : std::uint8_t {
+  /// Scores every row exactly.
+  Scan,
+  /// Codes the rows as they stream past, and keeps nothing.
+  ScreenInPassing,
+  /// Keeps the codes of as many rows as memory allows.
+  Screen
+};
+
+/// All that stays the same from one query to the next.
+struct Problem {
+  Array gallery;
+  std::optional<Array> allow;
+  Metric metric = Metric::Dot;
+  Method method = Method::Scan;
+  /// The most matches that a query gets.
+  Index top = std::numeric_limits<Index>::max();
+  /// How many best matches an engine holds for each query. With none, it collects all.
+  std::optional<Index> keep;
+  double least_merit = -std::numeric_limits<double>::infinity();
+
+  [[nodiscard]] Index dims() const { return gallery.row_length(); }
+  [[nodiscard]] Blocks blocks() const;
+
+  /// Refuses the first of these rows of `array` that is not acceptable.
+  template <class T>
+  void check_rows(const Array& array, Index first_row, std::span<const T> values) const {
+    for (Index at = 0; at < std::ssize(values); at += dims()) {
+      if (!is_acceptable(metric, &values[at], dims())) refuse_row(array, first_row + at / dims());
+    }
+  }
+  [[noreturn]] static void refuse_row(const Array& array, Index row);
+
+  /// For each of `rows`, 1 if it may match.
+  void read_allowed(Range rows, std::span<std::uint8_t> allowed) const;
+};
+
+/// Some of the queries, in float64.
+struct Batch {
+  Index count = 0;
+  /// The distance between queries in `values`; the gap holds zeros.
+  Index stride = 0;
+  std::vector<double> values;
+  std::vector<double> squares;
+  /// Under `--self`, the gallery row of the first query.
+  std::optional<Index> own_row;
+
+  [[nodiscard]] const double* query(Index number) const { return &values[number * stride]; }
+};
+
+using Emit = std::function<void(std::span<const Match>)>;
+
+/// One backend's search of this rank's shard.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+  /// Advances the progress by the rows that it has coded.
+  virtual void prepare() = 0;
+  /// The rows of the shard that `prepare` left for `search` to read and check.
+  [[nodiscard]] virtual Range unchecked_rows() const = 0;
+  /// The same on every rank.
+  [[nodiscard]] virtual Index most_queries() const = 0;
+  /// Collective: gives all ranks' matches to the root's `emit`, in order. It advances the progress
+  /// by the pairs of a query and a row that it has dealt with.
+  virtual void search(const Batch& batch, const Emit& emit) = 0;
+};
+
+std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem);
+extern "C" Engine* shardrun_search_cuda_engine(Context& context, const Problem& problem);
+
+/// Collective: searches for all `queries`, a batch at a time.
+void search_all(Context& context, const Problem& problem, Engine& engine, const Array& queries,
+                bool is_self, const Emit& emit);
+
+}  // namespace shardrun::search

@@ -1,0 +1,95 @@
+// The exact score, in the one order of operations that every backend follows. No multiply may be
+// fused with an add: the build turns contraction off for the host and the device.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "shardrun/portable.hpp"
+
+namespace shardrun::search {
+
+enum class Metric : std::uint8_t { Dot, Cosine, L2 };
+
+/// Within these limits no sum, nor the cosine's product of two, leaves float64's range.
+inline constexpr double kLargestValue = 1e70;
+inline constexpr double kSmallestCosineLength = 1e-70;
+
+/// Term d goes to partial sum d mod 16.
+inline constexpr int kPartialSums = 16;
+
+/// Σ term(d): each partial sum in rising d, and then the upper half onto the lower, four times.
+template <class Term>
+SHARDRUN_PORTABLE double ordered_sum(Index dims, const Term& term) {
+  double sums[kPartialSums] = {};
+  for (Index first = 0; first < dims; first += kPartialSums) {
+    for (int lane = 0; lane < kPartialSums; ++lane) {
+      if (first + lane < dims) sums[lane] += term(first + lane);
+    }
+  }
+  for (int half = kPartialSums / 2; half > 0; half /= 2) {
+    for (int lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];
+  }
+  return sums[0];
+}
+
+template <class T>
+SHARDRUN_PORTABLE double squared_length(const T* row, Index dims) {
+  return ordered_sum(dims, [&](Index d) { return static_cast<double>(row[d]) * row[d]; });
+}
+
+/// A merit is a score turned so that more is better. The same step turns it back.
+SHARDRUN_PORTABLE inline double oriented(Metric metric, double value) {
+  return metric == Metric::L2 ? -value : value;
+}
+
+/// `sum` is Σ(q − x)² for l2, and Σ q·x otherwise. Only the cosine needs the squared lengths.
+SHARDRUN_PORTABLE inline double merit_from_sums(Metric metric, double sum, double query_square,
+                                                double row_square) {
+  if (metric == Metric::Dot) return sum;
+  if (metric == Metric::L2) return -std::sqrt(sum);
+  // One root of the product, because sqrt(a·a) is exactly a.
+  const double lengths = std::sqrt(query_square * row_square);
+  const double cosine = lengths == 0 ? 0 : sum / lengths;
+  return cosine > 1 ? 1 : (cosine < -1 ? -1 : cosine);
+}
+
+template <class T>
+SHARDRUN_PORTABLE double merit(Metric metric, const double* query, double query_square,
+                               const T* row, Index dims) {
+  const double sum = ordered_sum(dims, [&](Index d) {
+    const double difference = query[d] - row[d];
+    return metric == Metric::L2 ? difference * difference : query[d] * row[d];
+  });
+  return merit_from_sums(metric, sum, query_square,
+                         metric == Metric::Cosine ? squared_length(row, dims) : 0);
+}
+
+/// Whether a row is finite and within the limits.
+template <class T>
+SHARDRUN_PORTABLE bool is_acceptable(Metric metric, const T* row, Index dims) {
+  bool within = true;
+  bool has_length = false;
+  bool is_zero = true;
+  for (Index d = 0; d < dims; ++d) {
+    const double size = std::fabs(static_cast<double>(row[d]));
+    within &= size <= kLargestValue;
+    has_length |= size >= kSmallestCosineLength;
+    is_zero &= size == 0;
+  }
+  return within && (metric != Metric::Cosine || has_length || is_zero);
+}
+
+/// Ordered by query, then best first, then by row.
+struct Match {
+  Index query;
+  double merit;
+  Index row;
+
+  SHARDRUN_PORTABLE bool operator<(const Match& other) const {
+    if (query != other.query) return query < other.query;
+    return merit != other.merit ? merit > other.merit : row < other.row;
+  }
+};
+
+}  // namespace shardrun::search

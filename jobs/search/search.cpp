@@ -1,0 +1,245 @@
+// The job's options and flow.
+#include "search/search.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "search/bound.hpp"
+#include "search/requests.hpp"
+#include "search/results.hpp"
+
+namespace shardrun::search {
+namespace {
+
+constexpr Index kDefaultTop = 10;
+constexpr Index kMostDims = Index{1} << 24;
+/// Padding is written out, so an absurd K would fill the disk with it.
+constexpr double kMostPadding = 0x1p32;
+/// Coding a row costs about as much as scoring it this many times.
+constexpr Index kQueriesToScreen = 4;
+/// From here on, keeping the codes adds little to the whole, and later batches reuse them.
+constexpr Index kQueriesToKeepCodes = 128;
+
+Array as_matrix(const Array& array, const char* option) {
+  const Array matrix = array.squeezed(2);
+  if (matrix.shape().size() != 2) {
+    refuse("{} is {}; --{} needs one vector in each row, as [rows, dimensions]", array.name(),
+           format_shape(array.shape()), option);
+  }
+  return matrix;
+}
+
+Array as_queries(const Array& array, Index dims) {
+  const bool is_one_vector =
+      array.squeezed(1).shape().size() <= 1 && (array.shape().size() < 2 || array.size() == dims);
+  if (array.shape().size() >= 2 && array.shape().back() == dims) return as_matrix(array, "queries");
+  return is_one_vector && array.size() > 0 ? array.reshaped({1, array.size()})
+                                           : as_matrix(array, "queries");
+}
+
+std::string describe(const char* role, const Array& matrix) {
+  return fmt::format("{}: {} row{} of {} {} from {}", role, matrix.rows(),
+                     matrix.rows() == 1 ? "" : "s", matrix.row_length(), matrix.dtype().name(),
+                     matrix.name());
+}
+
+class Search final : public Job {
+ public:
+  Search(Context& context, const Arguments& arguments)
+      : context_(context),
+        is_self_(arguments.flag("self")),
+        serves_(arguments.holds<std::string>("queries")) {
+    read_vectors(arguments);
+    read_selection(arguments);
+    read_row_lists(arguments);
+    choose_method(arguments.get<std::string>("method"));
+    context.findings().shard = context.shard(problem_.blocks());
+    if (context.resources().gpu != nullptr) {
+      engine_.reset(gpu_entry<decltype(shardrun_search_cuda_engine)>("shardrun_search_cuda_engine")(
+          context, problem_));
+    } else {
+      engine_ = make_cpu_engine(context, problem_);
+    }
+  }
+
+  void prepare() override {
+    context_.begin_stage("prepare", static_cast<double>(context_.findings().shard.size()));
+    engine_->prepare();
+    // Bad rows must be found before the first answer, and even when no query would find them.
+    if (serves_ || queries_.rows() == 0) check_gallery();
+  }
+
+  void run() override {
+    if (serves_) return answer_requests(context_, problem_, *engine_, names_.get());
+    ResultWriter writer(context_, problem_.metric, queries_.rows(), top_);
+    search_all(context_, problem_, *engine_, queries_, is_self_,
+               [&](std::span<const Match> matches) { writer.add(matches); });
+    const Index matches = writer.finish();
+    if (context_.is_root()) advise(matches);
+  }
+
+  [[nodiscard]] std::string table_name() const override { return serves_ ? "" : "matches"; }
+  [[nodiscard]] bool table_is_needed() const override { return names_ != nullptr; }
+  void present(const Outputs& outputs, Table& table) const override {
+    tabulate_matches(outputs, !top_, names_.get(), table);
+  }
+
+ private:
+  [[nodiscard]] bool has_threshold() const { return std::isfinite(problem_.least_merit); }
+
+  void read_vectors(const Arguments& arguments) {
+    if (is_self_ == arguments.has("queries")) refuse("give either --queries or --self");
+    Array& gallery = problem_.gallery;
+    gallery = as_matrix(arguments.get<Array>("gallery"), "gallery");
+    if (!serves_) {
+      queries_ = is_self_ ? gallery : as_queries(arguments.get<Array>("queries"), problem_.dims());
+      // An empty text or .fvecs file does not say how long its rows would be.
+      if (gallery.shape() == Shape{0, 0}) gallery = gallery.reshaped({0, queries_.row_length()});
+      if (queries_.shape() == Shape{0, 0}) queries_ = queries_.reshaped({0, problem_.dims()});
+      if (queries_.row_length() != problem_.dims()) {
+        const bool is_turned = queries_.rows() == problem_.dims() || gallery.rows() == queries_.row_length();
+        refuse("the queries in {} are {} and the gallery in {} is {}; {}", queries_.name(),
+               format_shape(queries_.shape()), gallery.name(), format_shape(gallery.shape()),
+               is_turned ? "transpose one so that each row is a vector"
+                         : "their rows must be equally long");
+      }
+    }
+    if (problem_.dims() < 1 || problem_.dims() > kMostDims) {
+      refuse("{} is {}; a row needs 1 to {} values", gallery.name(), format_shape(gallery.shape()),
+             kMostDims);
+    }
+    context_.findings().inputs = {describe("gallery", gallery)};
+    if (!serves_ && !is_self_) context_.findings().inputs.push_back(describe("queries", queries_));
+  }
+
+  void read_selection(const Arguments& arguments) {
+    const auto& metric = arguments.get<std::string>("metric");
+    if (metric != "dot") problem_.metric = metric == "l2" ? Metric::L2 : Metric::Cosine;
+    if (arguments.has("threshold")) {
+      problem_.least_merit = oriented(problem_.metric, arguments.get<double>("threshold"));
+      if (!arguments.has("top")) return;
+    }
+    const Index top = arguments.has("top") ? arguments.get<Index>("top") : kDefaultTop;
+    const Index rows = problem_.gallery.rows();
+    if (static_cast<double>(top - rows) * static_cast<double>(queries_.rows()) > kMostPadding) {
+      refuse("--top {} would pad the outputs with over 2^32 empty places; the gallery has {} rows",
+             top, rows);
+    }
+    top_ = top;
+    problem_.top = std::clamp<Index>(rows, 1, top);
+    // Lists too long to hold and merge are collected instead, which spills to disk.
+    const Resources& resources = context_.resources();
+    if (problem_.top * kBytes<Match> <= std::min(resources.memory, resources.host_memory) / 16) {
+      problem_.keep = problem_.top;
+    }
+  }
+
+  void read_row_lists(const Arguments& arguments) {
+    const Index rows = problem_.gallery.rows();
+    if (arguments.has("allow")) {
+      const auto& mask = arguments.get<Array>("allow");
+      if (mask.size() != rows || (rows > 0 && mask.squeezed(1).shape().size() > 1)) {
+        refuse("{} is {}; --allow needs a 0 or 1 for each of the gallery's {} rows", mask.name(),
+               format_shape(mask.shape()), rows);
+      }
+      problem_.allow = mask.reshaped({rows});
+    }
+    if (arguments.has("names") && context_.is_root()) {
+      names_ = std::make_unique<Lines>(Lines::open(arguments.get<std::string>("names")));
+      if (rows < names_->filled_size() || rows > names_->size()) {
+        refuse("{} has {} lines and the gallery has {} rows; give one name on each line, with no "
+               "header", names_->name(), names_->filled_size(), rows);
+      }
+    }
+  }
+
+  void choose_method(const std::string& asked) {
+    const bool can_screen = problem_.dims() <= kMostScreenedDims;
+    if (asked == "screen" && !can_screen) {
+      refuse("--method screen takes at most {} dimensions; use scan", kMostScreenedDims);
+    }
+    // When much of the gallery is wanted, most rows must be scored anyway.
+    const bool is_selective = !top_ || problem_.top * 16 <= problem_.gallery.rows() || has_threshold();
+    if (asked == "screen" || (asked == "auto" && can_screen && serves_)) {
+      problem_.method = Method::Screen;
+    } else if (asked == "auto" && can_screen && is_selective && queries_.rows() >= kQueriesToScreen) {
+      problem_.method =
+          queries_.rows() >= kQueriesToKeepCodes ? Method::Screen : Method::ScreenInPassing;
+    }
+    context_.findings().method = problem_.method == Method::Scan ? "scan" : "screen";
+  }
+
+  void check_gallery() {
+    const Range unchecked = engine_->unchecked_rows();
+    const Index step = ceil_div(4 * kKiB, problem_.dims());
+    context_.parallel(unchecked, step, context_.resources().threads, [&](Range rows, int /*worker*/) {
+      std::vector<double> scratch;
+      problem_.check_rows(problem_.gallery, rows.begin, problem_.gallery.read(rows, scratch));
+      std::vector<std::uint8_t> allowed(rows.size());
+      problem_.read_allowed(rows, allowed);
+    });
+  }
+
+  /// A threshold such as 0.8 is usually meant for unit vectors.
+  void advise(Index matches) {
+    const Array& gallery = problem_.gallery;
+    const double places = static_cast<double>(queries_.rows()) *
+                          static_cast<double>(top_ ? problem_.top : gallery.rows() / 10);
+    const bool is_flooded = matches > 0 && static_cast<double>(matches) >= places;
+    if (problem_.metric != Metric::Dot || !has_threshold() || !is_flooded) return;
+    const Range shard = context_.findings().shard;
+    std::vector<double> scratch;
+    for (Index row = shard.begin; row < shard.end; row += ceil_div(shard.size(), 16)) {
+      const double length = std::sqrt(squared_length(gallery.read({row, row + 1}, scratch).data(), problem_.dims()));
+      if (length > 0 && std::abs(length - 1) > 0.01) {
+        context_.findings().notes = {fmt::format(
+            "the threshold left {} matches, and the rows are not of unit length (row {} has {:.3g}); "
+            "for a similarity between -1 and 1, use --metric cosine", matches, row, length)};
+        return;
+      }
+    }
+  }
+
+  Context& context_;
+  bool is_self_;
+  bool serves_;
+  Problem problem_;
+  Array queries_;
+  /// The width of the outputs; none for a threshold alone.
+  std::optional<Index> top_;
+  /// On the root only.
+  std::unique_ptr<Lines> names_;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace
+
+JobSpec job_spec() {
+  return {
+      "search",
+      "Exact similarity search in a sharded gallery",
+      {"mpirun -n 2 shardrun search --gallery faces.npy --queries q.npy --top 5",
+       "shardrun search --gallery faces.npy --queries q.csv --metric cosine --threshold 0.8 \\\n"
+       "    --names names.txt --out found",
+       "echo '[0.1, 0.7, 0.2]' | shardrun search --gallery points.npy --queries - --metric l2"},
+      {
+          {.name = "gallery", .kind = Kind::Array, .value = "ARRAY",
+           .help = "The rows to search, [N,D]", .required = true},
+          {.name = "queries", .kind = Kind::Array, .value = "ARRAY",
+           .help = "[Q,D] or [D]; - answers each line of standard input", .takes_requests = true},
+          {"self", Kind::Flag, "", "Search the gallery against itself, leaving out each row's own index"},
+          {"metric", Kind::Choice, "dot|cosine|l2", "The score; l2 is the distance", "dot"},
+          {.name = "top", .kind = Kind::Integer, .value = "K",
+           .help = "Keep each query's best K (default: 10, unless --threshold is given)", .least = 1},
+          {"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"},
+          {"names", Kind::Path, "FILE", "A name for each gallery row, one on a line"},
+          {"allow", Kind::Array, "ARRAY", "A mask [N] of the rows that may match"},
+          {"method", Kind::Choice, "auto|scan|screen",
+           "screen first builds a compact copy; the results are the same", "auto"},
+      },
+      [](Context& context, const Arguments& arguments) {
+        return std::make_unique<Search>(context, arguments);
+      }};
+}
+
+}  // namespace shardrun::search

@@ -1,0 +1,144 @@
+#include "cli/command_line.hpp"
+
+#include <fmt/format.h>
+
+#include <cxxopts.hpp>
+
+namespace shardrun::cli {
+namespace {
+
+const std::vector<Option>& common_options() {
+  static const std::vector<Option> options{
+      {"out", Kind::Path, "DIR", "Write the outputs and report.json to DIR, and print nothing"},
+      {"format", Kind::Choice, "npy|csv", "The format of the outputs", "npy"},
+      {"overwrite", Kind::Flag, "", "Replace an earlier run's DIR"},
+      {"backend", Kind::Choice, "auto|cpu|cuda", "auto takes GPUs if every rank has one", "auto"},
+      {.name = "threads", .kind = Kind::Integer, .value = "N",
+       .help = "Per rank (default: its fair share of the cores)", .least = 1, .most = 1024},
+      {"memory", Kind::Size, "SIZE",
+       "Cap on a rank's working memory, such as 512M or 70G (default: most of what is free)"},
+      {.name = "repeat", .kind = Kind::Integer, .value = "N", .help = "Compute N times, for timing",
+       .fallback = "1", .least = 1, .most = 1'000'000},
+      {"quiet", Kind::Flag, "", "No progress or summary"},
+      {"help", Kind::Flag, "", "Show this help"},
+  };
+  return options;
+}
+
+/// Values stay text here: cxxopts' own conversions accept "0,8" as 0.
+void declare(cxxopts::Options& parser, const std::string& group, const std::vector<Option>& options) {
+  for (const Option& option : options) {
+    std::string help = option.help;
+    if (!option.fallback.empty()) help += fmt::format(" (default: {})", option.fallback);
+    if (option.required) help += " (required)";
+    const std::string names = option.name == "help" ? "h,help" : option.name;
+    if (option.kind == Kind::Flag) {
+      parser.add_options(group)(names, help);
+    } else {
+      parser.add_options(group)(names, help, cxxopts::value<std::string>(), option.value);
+    }
+  }
+}
+
+Arguments given(const cxxopts::ParseResult& result, const std::vector<Option>& options) {
+  Arguments arguments;
+  for (const Option& option : options) {
+    if (result.count(option.name) == 0) continue;
+    if (option.kind == Kind::Flag) {
+      arguments.set(option.name, result[option.name].as<bool>());
+      continue;
+    }
+    if (result.count(option.name) > 1) refuse("--{} is given twice; keep one", option.name);
+    const auto& text = result[option.name].as<std::string>();
+    if (text.starts_with("--")) refuse("--{} needs {} before {}", option.name, option.value, text);
+    arguments.set(option.name, text);
+  }
+  return arguments;
+}
+
+std::string overview() {
+  std::string text =
+      "shardrun runs a job sharded over MPI ranks, on GPUs or CPUs.\n\n"
+      "Usage:\n"
+      "  [mpirun -n RANKS | srun --mpi=pmix] shardrun JOB [options]\n"
+      "  shardrun generate JOB --out DIR [sizes]    write sample inputs\n"
+      "  shardrun JOB --help                        list a job's options\n"
+      "  shardrun --version\n\n"
+      "Jobs:\n";
+  for (const JobEntry& entry : builtin_jobs()) {
+    text += fmt::format("  {:<8}{}\n{:10}{}\n", entry.job.name, entry.job.summary, "",
+                        entry.job.examples.front());
+  }
+  return text;
+}
+
+void parse_options(std::span<const char* const> words, Command& command) {
+  const JobSpec& spec = *command.spec;
+  cxxopts::Options parser("shardrun " + spec.name, spec.summary + ".\n");
+  parser.set_width(100).allow_unrecognised_options();
+  declare(parser, spec.name, spec.options);
+  declare(parser, "Every job's", common_options());
+  try {
+    const auto result = parser.parse(static_cast<int>(words.size()), words.data());
+    if (result.count("help") > 0) {
+      command.text = fmt::format("{}\nExamples:\n  {}\n", parser.help({spec.name, "Every job's"}),
+                                 fmt::join(spec.examples, "\n  "));
+      return;
+    }
+    command.arguments = given(result, spec.options);
+    const Arguments common = given(result, common_options());
+    if (!result.unmatched().empty()) {
+      refuse("'{}' is not an option; see `shardrun {} --help`", result.unmatched().front(), spec.name);
+    }
+    command.common = common.resolve(common_options());
+    if (!common.has("out") && command.generates()) refuse("generate needs --out DIR");
+  } catch (const cxxopts::exceptions::exception& error) {
+    refuse("{}; see `shardrun {} --help`", error.what(), spec.name);
+  }
+}
+
+}  // namespace
+
+std::string Command::out() const {
+  return common.has("out") ? common.get<std::string>("out") : "";
+}
+
+Settings Command::settings() const {
+  Settings settings;
+  const auto& backend = common.get<std::string>("backend");
+  if (backend != "auto") settings.backend = backend == "cpu" ? Backend::Cpu : Backend::Cuda;
+  if (common.has("threads")) settings.threads = static_cast<int>(common.get<Index>("threads"));
+  if (common.has("memory")) settings.memory = common.get<Index>("memory");
+  settings.repeat = common.get<Index>("repeat");
+  return settings;
+}
+
+Command parse_command_line(std::span<const char* const> words) {
+  Command command;
+  words = words.subspan(1);
+  const bool generates = !words.empty() && std::string_view(words.front()) == "generate";
+  if (generates) words = words.subspan(1);
+  if (words.empty()) refuse("name a job; see `shardrun --help`");
+  const std::string first = words.front();
+  if (first == "--help" || first == "-h" || first == "help") {
+    command.text = overview();
+  } else if (first == "--version") {
+    command.text = fmt::format("shardrun {}\n", version());
+  } else {
+    command.entry = &find_job(first);
+    command.spec = generates ? &command.entry->generator : &command.entry->job;
+    parse_options(words, command);
+  }
+  return command;
+}
+
+std::string shell_quoted(const std::string& word) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@%";
+  if (!word.empty() && word.find_first_not_of(kPlain) == std::string::npos) return word;
+  std::string quoted = "'";
+  for (const char letter : word) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
+}
+
+}  // namespace shardrun::cli

@@ -1,0 +1,92 @@
+#include "cli/terminal.hpp"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+
+#include "cli/launch.hpp"
+#include "io/tables.hpp"
+#include "io/text.hpp"
+
+namespace shardrun::cli {
+namespace {
+
+constexpr const char* kStandardOutput = "standard output";
+
+std::string counted(std::size_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+}  // namespace
+
+void Terminal::progress(const std::string& stage, double fraction) {
+  constexpr int kWidth = 24;
+  const double now = watch_.seconds();
+  if (stage != stage_) stage_start_ = now;
+  stage_ = stage;
+  if (quiet_ || now < next_progress_) return;
+  static const bool on_screen = screen_of(STDERR_FILENO).has_value();
+  // A log gets whole lines, ever more rarely.
+  next_progress_ = now + (on_screen ? 0.1 : std::clamp(now, 2.0, 60.0));
+  std::string bar = fmt::format("{} [{:<{}}] {:3.0f}%", stage,
+                                std::string(static_cast<std::size_t>(fraction * kWidth), '#'),
+                                kWidth, 100 * fraction);
+  if (fraction > 0.01) bar += fmt::format(", {:.0f} s left", (now - stage_start_) * (1 / fraction - 1));
+  std::cerr << (on_screen ? "\r" + bar + "\033[K" : bar + "\n");
+  bar_shown_ = on_screen;
+}
+
+void Terminal::clear_progress() {
+  if (bar_shown_) std::cerr << "\r\033[K";
+  bar_shown_ = false;
+}
+
+std::optional<std::string> Terminal::next_request() {
+  clear_progress();
+  std::string line;
+  if (!std::getline(std::cin, line)) return std::nullopt;
+  next_progress_ = watch_.seconds() + 1;
+  return line;
+}
+
+void Terminal::reply(const std::string& line) {
+  clear_progress();
+  write_text(stdout, kStandardOutput, line + '\n');
+}
+
+void Terminal::print(const std::function<void(Table&)>& fill, char separator) {
+  constexpr int kRowsForSummary = 7;
+  constexpr int kFewestRows = 10;
+  clear_progress();
+  if (const auto screen = screen_of(STDOUT_FILENO)) {
+    ScreenTable table(std::max(screen->rows - kRowsForSummary, kFewestRows), screen->columns);
+    fill(table);
+    write_text(stdout, kStandardOutput, table.text());
+  } else {
+    StreamTable table(stdout, kStandardOutput, separator);
+    fill(table);
+    table.finish();
+  }
+}
+
+void Terminal::summarise(const Report& report, const std::string& folder) {
+  clear_progress();
+  if (quiet_) return;
+  const RankReport& root = report.ranks.front();
+  const Seconds& seconds = report.seconds;
+  std::vector<std::string> lines = root.findings.inputs;
+  lines.push_back(fmt::format("{} on {} ({}): {} of {}, method {}", report.job, report.backend,
+                              report.backend_reason, counted(report.ranks.size(), "rank"),
+                              counted(root.threads, "thread"), root.findings.method));
+  lines.push_back(fmt::format("seconds: load {:.3f}, prepare {:.3f}, run {:.3f}, write {:.3f}",
+                              seconds.load, seconds.prepare,
+                              *std::min_element(seconds.runs.begin(), seconds.runs.end()),
+                              seconds.write));
+  for (const std::string& note : root.findings.notes) lines.push_back("note: " + note);
+  if (!folder.empty()) lines.push_back("wrote " + folder);
+  for (const std::string& line : lines) std::cerr << printable(line) + '\n';
+}
+
+}  // namespace shardrun::cli

@@ -1,0 +1,50 @@
+// How a delimited text file is laid out, and how one of its lines becomes numbers.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "shardrun/blocks.hpp"
+
+namespace shardrun {
+
+/// A place in a text. Lines count from 1, as in an editor.
+struct TextCursor {
+  std::string_view rest;
+  Index line = 0;
+
+  /// Moves to the next line that is neither empty nor a comment; false at the end.
+  bool next(std::string_view& content);
+};
+
+class Dialect {
+ public:
+  /// Reads the top of the file, and leaves `cursor` before its first row of numbers.
+  Dialect(std::string path, const std::string& selector, TextCursor& cursor);
+
+  [[nodiscard]] Index width() const { return columns_.size(); }
+
+  /// Parses the selected columns of a row. `fields` is scratch.
+  void parse(std::string_view content, Index line, std::span<double> out,
+             std::vector<std::string_view>& fields) const;
+
+ private:
+  void split(std::string_view content, std::vector<std::string_view>& fields) const;
+  bool to_number(std::string_view field, double& value) const;
+  void choose_separator(const std::vector<std::string_view>& lines);
+  [[nodiscard]] bool is_header(const std::vector<std::string_view>& fields,
+                               const std::vector<std::string_view>& below) const;
+  void select(const std::string& selector, const std::vector<std::string_view>& header);
+  void settle_commas(TextCursor cursor);
+
+  std::string path_;
+  /// A blank stands for any run of blanks and tabs.
+  char separator_ = ' ';
+  bool decimal_comma_ = false;
+  Index field_count_ = 0;
+  Range columns_;
+};
+
+}  // namespace shardrun

@@ -1,0 +1,110 @@
+#include "io/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "shardrun/error.hpp"
+#include "shardrun/spill.hpp"
+
+namespace shardrun {
+
+std::string system_message() {
+  return std::generic_category().message(errno);
+}
+
+File File::for_reading(const std::string& path) {
+  // O_NONBLOCK, or opening a pipe would wait for its writer.
+  File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
+  struct stat status {};
+  if (file.descriptor_ < 0 || fstat(file.descriptor_, &status) != 0) {
+    refuse("cannot read {}: {}; check the path, which every rank must see", path, system_message());
+  }
+  if (!S_ISREG(status.st_mode)) refuse("{} is a folder, pipe or device; name a file", path);
+  return file;
+}
+
+File File::for_writing(const std::string& path) {
+  File file(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666), path);
+  if (file.descriptor_ < 0) fail("cannot create {}: {}", path, system_message());
+  return file;
+}
+
+File File::temporary(const std::string& folder) {
+  const std::string parent =
+      folder.empty() ? std::filesystem::temp_directory_path().string() : folder;
+  std::string path = parent + "/shardrun-XXXXXX";
+  File file(mkostemp(path.data(), O_CLOEXEC), "a temporary file in " + parent);
+  if (file.descriptor_ < 0) {
+    fail("cannot create {}: {}; set TMPDIR to a writable folder", file.name_, system_message());
+  }
+  unlink(path.c_str());
+  return file;
+}
+
+File::File(File&& other) noexcept
+    : descriptor_(std::exchange(other.descriptor_, -1)), name_(std::move(other.name_)) {}
+
+File::~File() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+}
+
+Index File::size() const {
+  struct stat status {};
+  if (fstat(descriptor_, &status) != 0) fail("cannot read {}: {}", name_, system_message());
+  return status.st_size;
+}
+
+void File::write(Index offset, std::span<const std::byte> bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t written = pwrite(descriptor_, bytes.data(), bytes.size(), offset);
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) {
+      fail("cannot write {}: {}; free some space or use another disk", name_, system_message());
+    }
+    offset += written;
+    bytes = bytes.subspan(written);
+  }
+}
+
+void File::close() {
+  if (::close(std::exchange(descriptor_, -1)) != 0) {
+    fail("cannot write {}: {}", name_, system_message());
+  }
+}
+
+Mapping::Mapping(const File& file, Index length) : length_(length) {
+  if (length == 0) return;
+  void* data = mmap(nullptr, length_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  if (data == MAP_FAILED) {
+    fail("cannot map {}: {}; check `ulimit -v`", file.name(), system_message());
+  }
+  data_ = static_cast<std::byte*>(data);
+}
+
+Mapping::~Mapping() {
+  if (data_ != nullptr) munmap(data_, length_);
+}
+
+SpillFile::SpillFile(const std::string& folder)
+    : file_(std::make_unique<File>(File::temporary(folder))) {}
+
+SpillFile::~SpillFile() = default;
+
+void SpillFile::append(std::span<const std::byte> bytes) {
+  file_->write(size_, bytes);
+  size_ += std::ssize(bytes);
+}
+
+std::span<const std::byte> SpillFile::contents() {
+  mapping_ = std::make_unique<Mapping>(*file_, size_);
+  return mapping_->bytes();
+}
+
+}  // namespace shardrun

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "shardrun/portable.hpp"
+
+namespace shardrun {
+
+/// The system's words for the current errno.
+std::string system_message();
+
+class File {
+ public:
+  /// Refuses anything but a readable regular file.
+  static File for_reading(const std::string& path);
+  /// Creates the file if need be, and keeps what it holds.
+  static File for_writing(const std::string& path);
+  /// A nameless file in `folder`, or in the system's temporary folder if that is empty.
+  static File temporary(const std::string& folder);
+
+  File(File&& other) noexcept;
+  File& operator=(File&&) = delete;
+  ~File();
+
+  [[nodiscard]] int descriptor() const { return descriptor_; }
+  [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] Index size() const;
+  void write(Index offset, std::span<const std::byte> bytes) const;
+  /// Reports the write errors that a network file system holds back until now.
+  void close();
+
+ private:
+  File(int descriptor, std::string name) : descriptor_(descriptor), name_(std::move(name)) {}
+  int descriptor_;
+  std::string name_;
+};
+
+/// The first `length` bytes of a file, read-only. Only the pages that are touched are read.
+class Mapping {
+ public:
+  Mapping(const File& file, Index length);
+  explicit Mapping(const File& file) : Mapping(file, file.size()) {}
+  Mapping(const Mapping&) = delete;
+  Mapping& operator=(const Mapping&) = delete;
+  ~Mapping();
+
+  [[nodiscard]] std::span<const std::byte> bytes() const { return {data_, length_}; }
+  [[nodiscard]] std::string_view text() const {
+    return {reinterpret_cast<const char*>(data_), length_};
+  }
+
+ private:
+  std::byte* data_ = nullptr;
+  std::size_t length_;
+};
+
+}  // namespace shardrun

@@ -1,0 +1,142 @@
+#include "io/strided.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <tuple>
+
+namespace shardrun {
+namespace {
+
+struct Half {
+  std::uint16_t bits;
+
+  /// Without branches, so that loops over it vectorise.
+  explicit operator float() const {
+    const std::int32_t magnitude = bits & 0x7FFF;
+    const std::int32_t rebias = magnitude >= 0x7C00 ? 224 << 23 : 112 << 23;
+    const std::int32_t normal = (magnitude << 13) + rebias;
+    const auto subnormal = std::bit_cast<std::int32_t>(static_cast<float>(magnitude) * 0x1p-24F);
+    const std::int32_t is_small = magnitude < 0x0400 ? -1 : 0;
+    const std::uint32_t value = (subnormal & is_small) | (normal & ~is_small);
+    return std::bit_cast<float>(value | ((bits & 0x8000U) << 16U));
+  }
+};
+
+/// Calls `visit` with a value of the C++ type that stores `dtype`; false if there is none.
+template <class Visit>
+bool with_stored_type(DType dtype, const Visit& visit) {
+  if (dtype == DType{'b', 1}) dtype.kind = 'u';
+  if (dtype == DType{'f', 2}) return visit(Half{}), true;
+  return std::apply(
+      [&](auto... type) { return ((dtype == kDType<decltype(type)> && (visit(type), true)) || ...); },
+      std::tuple<float, double, long double, std::int8_t, std::uint8_t, std::int16_t, std::uint16_t,
+                 std::int32_t, std::uint32_t, std::int64_t, std::uint64_t>());
+}
+
+template <class T, class Stored, bool kSwapped>
+T load(const std::byte* at) {
+  std::array<std::byte, sizeof(Stored)> bytes;
+  std::memcpy(bytes.data(), at, sizeof(Stored));
+  if constexpr (kSwapped) std::reverse(bytes.begin(), bytes.end());
+  Stored value;
+  std::memcpy(&value, bytes.data(), sizeof(Stored));
+  if constexpr (std::is_same_v<Stored, Half>) {
+    return static_cast<T>(static_cast<float>(value));
+  } else {
+    return static_cast<T>(value);
+  }
+}
+
+}  // namespace
+
+bool is_supported(DType dtype) {
+  return with_stored_type(dtype, [](auto /*type*/) {});
+}
+
+Layout Layout::packed(DType dtype, const Shape& shape, bool fortran_order) {
+  Shape strides(shape.size());
+  Index stride = dtype.bytes;
+  for (std::size_t i = 0; i < shape.size(); ++i) {
+    const std::size_t axis = fortran_order ? i : shape.size() - 1 - i;
+    strides[axis] = stride;
+    stride *= shape[axis];
+  }
+  return {dtype, shape, strides};
+}
+
+StridedSource::StridedSource(const std::byte* data, const Layout& layout,
+                             std::shared_ptr<const void> owner)
+    : data_(data), layout_{layout.dtype, {}, {}, layout.swapped}, owner_(std::move(owner)) {
+  for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
+    const Index length = layout.shape[axis];
+    if (length == 1) continue;
+    if (!layout_.shape.empty() && layout_.strides.back() == length * layout.strides[axis]) {
+      layout_.shape.back() *= length;
+      layout_.strides.back() = layout.strides[axis];
+    } else {
+      layout_.shape.push_back(length);
+      layout_.strides.push_back(layout.strides[axis]);
+    }
+  }
+  if (layout_.shape.empty()) layout_ = {layout.dtype, {1}, {layout.dtype.bytes}, layout.swapped};
+}
+
+const std::byte* StridedSource::address(Index element) const {
+  Index offset = 0;
+  for (std::size_t axis = layout_.shape.size() - 1; axis > 0; --axis) {
+    offset += element % layout_.shape[axis] * layout_.strides[axis];
+    element /= layout_.shape[axis];
+  }
+  return data_ + offset + element * layout_.strides.front();
+}
+
+const std::byte* StridedSource::view(Range elements) const {
+  const Index run = layout_.shape.back();
+  const bool in_one_run = layout_.shape.size() == 1 || elements.begin % run + elements.size() <= run;
+  if (layout_.swapped || layout_.strides.back() != layout_.dtype.bytes || !in_one_run) {
+    return nullptr;
+  }
+  const std::byte* at = address(elements.begin);
+  return (reinterpret_cast<std::uintptr_t>(at) & (layout_.dtype.bytes - 1U)) == 0 ? at : nullptr;
+}
+
+template <class Stored, bool kSwapped, class T>
+void StridedSource::convert(Index first, std::span<T> out) const {
+  constexpr Index kRunsAtOnce = 16;
+  const Index run = layout_.shape.back();
+  const Index stride = layout_.strides.back();
+  for (Index done = 0; done < std::ssize(out);) {
+    const Index left = std::ssize(out) - done;
+    const Index count = std::min(left, run - (first + done) % run);
+    const std::byte* from = address(first + done);
+    T* to = &out[done];
+    Index runs = 1;
+    if (stride == kBytes<Stored>) {
+      for (Index i = 0; i < count; ++i) to[i] = load<T, Stored, kSwapped>(from + i * kBytes<Stored>);
+    } else {
+      // In a Fortran-order matrix, neighbouring rows share their cache lines.
+      if (layout_.shape.size() == 2 && count == run) runs = std::min(left / run, kRunsAtOnce);
+      const Index run_stride = layout_.strides.front();
+      for (Index i = 0; i < count; ++i) {
+        for (Index r = 0; r < runs; ++r) {
+          to[r * run + i] = load<T, Stored, kSwapped>(from + i * stride + r * run_stride);
+        }
+      }
+    }
+    done += runs * count;
+  }
+}
+
+void StridedSource::copy(Index first, Destination destination) const {
+  std::visit(
+      [&](auto out) {
+        with_stored_type(layout_.dtype, [&]<class Stored>(Stored /*type*/) {
+          layout_.swapped ? convert<Stored, true>(first, out) : convert<Stored, false>(first, out);
+        });
+      },
+      destination);
+}
+
+}  // namespace shardrun

@@ -1,0 +1,105 @@
+#include "runtime/host.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+#include <fstream>
+#include <limits>
+#include <optional>
+#include <sstream>
+
+#include "io/text.hpp"
+
+namespace shardrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The number after `key` at the start of a line, or the file's first number if `key` is empty.
+std::optional<Index> read_number(const fs::path& path, std::string_view key = "") {
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) {
+    Index value = 0;
+    if (line.starts_with(key) && std::istringstream(line.substr(key.size())) >> value) return value;
+  }
+  return std::nullopt;
+}
+
+/// The folders of this process's cgroup and its ancestors, in versions 1 and 2.
+std::vector<fs::path> cgroup_folders(const std::string& root) {
+  std::vector<fs::path> folders;
+  std::ifstream file(root + "/proc/self/cgroup");
+  for (std::string line; std::getline(file, line);) {
+    std::string_view rest = line;
+    take_until(rest, ':');
+    const std::string_view controllers = take_until(rest, ':');
+    fs::path folder = fs::path(root + "/sys/fs/cgroup") / controllers;
+    folders.push_back(folder);
+    for (const auto& part : fs::path(rest).relative_path()) folders.push_back(folder /= part);
+  }
+  return folders;
+}
+
+void apply_limits(const fs::path& cgroup, Host& host) {
+  const auto limit_memory = [&](const char* limit_file, const char* used_key) {
+    if (const auto limit = read_number(cgroup / limit_file)) {
+      const Index used = read_number(cgroup / "memory.stat", used_key).value_or(0);
+      host.free_memory = std::min(host.free_memory, std::max<Index>(*limit - used, 0));
+    }
+  };
+  limit_memory("memory.max", "anon ");
+  limit_memory("memory.high", "anon ");
+  limit_memory("memory.limit_in_bytes", "total_rss ");
+
+  Index quota = 0;
+  Index period = 0;
+  if (!(std::ifstream(cgroup / "cpu.max") >> quota >> period)) {
+    quota = read_number(cgroup / "cpu.cfs_quota_us").value_or(0);
+    period = read_number(cgroup / "cpu.cfs_period_us").value_or(0);
+  }
+  if (quota > 0 && period > 0) {
+    host.core_quota =
+        std::min(host.core_quota, static_cast<double>(quota) / static_cast<double>(period));
+  }
+}
+
+}  // namespace
+
+Host Host::inspect(const std::string& root) {
+  Host host;
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  host.name = name.data();
+
+  cpu_set_t allowed;
+  CPU_ZERO(&allowed);
+  sched_getaffinity(0, sizeof(allowed), &allowed);
+  for (int core = 0; core < CPU_SETSIZE; ++core) {
+    if (CPU_ISSET(core, &allowed)) host.cores.push_back(core);
+  }
+  host.core_quota = CPU_SETSIZE;
+  host.free_memory = read_number(root + "/proc/meminfo", "MemAvailable:").value_or(kMiB) * kKiB;
+  for (const auto& cgroup : cgroup_folders(root)) apply_limits(cgroup, host);
+  return host;
+}
+
+int fair_threads(const Host& own, const std::vector<Host>& neighbours) {
+  double share = 0;
+  for (const int core : own.cores) {
+    const auto users = std::count_if(neighbours.begin(), neighbours.end(), [&](const Host& other) {
+      return std::binary_search(other.cores.begin(), other.cores.end(), core);
+    });
+    share += 1.0 / static_cast<double>(users);
+  }
+  share = std::min(share, own.core_quota / static_cast<double>(neighbours.size()));
+  return std::max(static_cast<int>(share + 1e-6), 1);
+}
+
+Index anonymous_memory() {
+  return read_number("/proc/self/status", "RssAnon:").value_or(0) * kKiB;
+}
+
+}  // namespace shardrun

@@ -1,0 +1,31 @@
+// What the operating system says of this process's machine.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "shardrun/portable.hpp"
+
+namespace shardrun {
+
+struct Host {
+  std::string name;
+  /// The cores that this process may run on.
+  std::vector<int> cores;
+  /// The cgroups' limit on processor time, in cores.
+  double core_quota = 0;
+  /// Bytes that can still be allocated, with cgroups counted and the page cache taken as free.
+  Index free_memory = 0;
+
+  /// `root` stands before /proc and /sys.
+  static Host inspect(const std::string& root = "");
+};
+
+/// The threads for `own` among the ranks on its host, `own` included: each core is divided among
+/// the ranks that may use it.
+int fair_threads(const Host& own, const std::vector<Host>& neighbours);
+
+/// The process's resident anonymous memory, in bytes.
+Index anonymous_memory();
+
+}  // namespace shardrun

@@ -1,0 +1,138 @@
+#include "shardrun/options.hpp"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+#include <cmath>
+
+#include "io/text.hpp"
+#include "shardrun/error.hpp"
+
+namespace shardrun {
+namespace {
+
+constexpr std::string_view kSizeUnits = "KMGT";
+
+Index parse_integer(const Option& option, std::string_view text) {
+  Index value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  if (error == std::errc() && end == text.end()) return value;
+  double real = 0;  // 5e6 is a whole number too.
+  if (!parse_number(text, real) || real != std::floor(real) || std::abs(real) > 0x1p53) {
+    refuse("--{} needs a whole number, not '{}'", option.name, excerpt(text));
+  }
+  return static_cast<Index>(real);
+}
+
+Index parse_size(const Option& option, const std::string& text) {
+  std::string capitals = text;
+  for (char& letter : capitals) {
+    letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+  }
+  std::string_view rest = capitals;
+  if (rest.ends_with('B')) rest.remove_suffix(rest.ends_with("IB") ? 2 : 1);
+  const auto unit = rest.empty() ? std::string_view::npos : kSizeUnits.find(rest.back());
+  const int power = unit == std::string_view::npos ? 0 : static_cast<int>(unit) + 1;
+  if (power > 0) rest.remove_suffix(1);
+  double number = 0;
+  const double bytes = parse_number(trim(rest), number) ? std::ldexp(number, 10 * power) : 0;
+  if (!(bytes >= 1 && bytes <= 0x1p53)) {
+    refuse("--{} needs a size such as 512M or 70G, not '{}'", option.name, excerpt(text));
+  }
+  return static_cast<Index>(bytes);
+}
+
+Arguments::Value parse(const Option& option, const std::string& text) {
+  switch (option.kind) {
+    case Kind::Integer:
+      return parse_integer(option, text);
+    case Kind::Size:
+      return parse_size(option, text);
+    case Kind::Real: {
+      double value = 0;
+      if (!parse_number(text, value)) {
+        refuse("--{} needs a number such as 0.8, not '{}'", option.name, excerpt(text));
+      }
+      return value;
+    }
+    case Kind::Array:
+      if (text != "-") return Array::open(text);
+      if (!option.takes_requests) refuse("--{} cannot read standard input; name a file", option.name);
+      return text;
+    default:
+      return text;
+  }
+}
+
+void check(const Option& option, const Arguments::Value& value) {
+  const auto* whole = std::get_if<Index>(&value);
+  const auto* real = std::get_if<double>(&value);
+  const auto* text = std::get_if<std::string>(&value);
+  switch (option.kind) {
+    case Kind::Flag:
+      if (!std::holds_alternative<bool>(value)) refuse("--{} takes no value", option.name);
+      return;
+    case Kind::Integer:
+    case Kind::Size:
+      if (whole == nullptr) refuse("--{} needs a whole number", option.name);
+      if (*whole < option.least) refuse("--{} must be at least {}", option.name, option.least);
+      if (*whole > option.most) refuse("--{} must be at most {}", option.name, option.most);
+      return;
+    case Kind::Real:
+      if (real == nullptr || !std::isfinite(*real)) refuse("--{} needs a finite number", option.name);
+      return;
+    case Kind::Choice:
+      for (std::string_view choices = option.value; !choices.empty() && text != nullptr;) {
+        if (take_until(choices, '|') == *text) return;
+      }
+      refuse("--{} must be one of {}", option.name, option.value);
+    case Kind::Array:
+      if (std::holds_alternative<Array>(value)) return;
+      [[fallthrough]];
+    default:
+      if (text == nullptr || text->empty()) refuse("--{} needs {}", option.name, option.value);
+  }
+}
+
+}  // namespace
+
+bool parse_number(std::string_view text, double& value) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end();
+}
+
+std::string format_size(Index bytes) {
+  std::string_view unit;
+  for (std::size_t i = 0; i < kSizeUnits.size() && (bytes >= 10 * kKiB || bytes % kKiB == 0); ++i) {
+    bytes = ceil_div(bytes, kKiB);
+    unit = kSizeUnits.substr(i, 1);
+  }
+  return fmt::format("{}{}", bytes, unit.empty() ? " bytes" : unit);
+}
+
+Arguments Arguments::resolve(const std::vector<Option>& options) const {
+  for (const auto& given : values_) {
+    const auto declares = [&](const Option& option) { return option.name == given.first; };
+    if (std::none_of(options.begin(), options.end(), declares)) {
+      refuse("there is no option --{}; see --help", given.first);
+    }
+  }
+  Arguments resolved;
+  for (const Option& option : options) {
+    if (!has(option.name) && option.fallback.empty()) {
+      if (option.required) refuse("--{} {} is required; see --help", option.name, option.value);
+      continue;
+    }
+    Value value = has(option.name) ? values_.at(option.name) : option.fallback;
+    if (const auto* text = std::get_if<std::string>(&value)) value = parse(option, *text);
+    if (const auto* whole = std::get_if<Index>(&value); whole != nullptr && option.kind == Kind::Real) {
+      value = static_cast<double>(*whole);
+    }
+    check(option, value);
+    resolved.set(option.name, std::move(value));
+  }
+  return resolved;
+}
+
+}  // namespace shardrun

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "shardrun/run.hpp"
+
+namespace shardrun {
+
+/// The cores, memory and card that a rank works with.
+struct Placement {
+  Resources resources;
+  std::unique_ptr<Gpu> gpu;
+  std::string host;
+  std::string device = "cpu";
+  std::string backend_reason;
+  std::string merge;
+};
+
+/// Collective.
+Placement place(Team& team, const Settings& settings, bool job_uses_gpu);
+
+}  // namespace shardrun

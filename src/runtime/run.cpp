@@ -1,0 +1,105 @@
+#include "shardrun/run.hpp"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "runtime/host.hpp"
+#include "runtime/placement.hpp"
+#include "runtime/report.hpp"
+#include "runtime/stopwatch.hpp"
+
+namespace shardrun {
+namespace {
+
+/// Linux keeps no peak of anonymous memory apart from mapped files, so it is sampled.
+class PeakMemory {
+ public:
+  Index sample() {
+    const Index now = anonymous_memory();
+    const std::scoped_lock lock(mutex_);
+    return peak_ = std::max(peak_, now);
+  }
+
+ private:
+  void watch(const std::stop_token& stop) {
+    std::mutex sleep_mutex;
+    std::unique_lock lock(sleep_mutex);
+    std::condition_variable_any sleeper;
+    while (!sleeper.wait_for(lock, stop, std::chrono::milliseconds(100),
+                             [&] { return stop.stop_requested(); })) {
+      sample();
+    }
+  }
+
+  std::mutex mutex_;
+  Index peak_ = 0;
+  std::jthread watcher_{[this](const std::stop_token& stop) { watch(stop); }};
+};
+
+Seconds slowest(const std::vector<RankReport>& ranks) {
+  Seconds most = ranks.front().seconds;
+  for (const RankReport& rank : ranks) {
+    for (const auto phase : {&Seconds::load, &Seconds::prepare, &Seconds::write, &Seconds::total}) {
+      most.*phase = std::max(most.*phase, rank.seconds.*phase);
+    }
+    for (std::size_t run = 0; run < most.runs.size(); ++run) {
+      most.runs[run] = std::max(most.runs[run], rank.seconds.runs[run]);
+    }
+  }
+  return most;
+}
+
+}  // namespace
+
+const char* version() {
+  return SHARDRUN_VERSION;
+}
+
+Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& settings,
+               Team& team, Outputs& outputs, Console* console,
+               const std::function<void(const Job&)>& finish) {
+  Report report;
+  team.together([&] {
+    const Stopwatch whole;
+    PeakMemory peak;
+    report.arguments = arguments.resolve(spec.options);
+    const Placement placement = place(team, settings, spec.uses_gpu);
+    Console silent;
+    Context context(team, placement.resources, outputs, console != nullptr ? *console : silent);
+    const auto job = spec.plan(context, report.arguments);
+    Seconds seconds;
+    seconds.load = whole.seconds();
+
+    const auto time = [&](const std::function<void()>& phase) {
+      team.roll_call();
+      const double written = context.write_seconds();
+      const Stopwatch watch;
+      phase();
+      const double taken = watch.seconds() - (context.write_seconds() - written);
+      peak.sample();
+      return taken;
+    };
+    seconds.prepare = time([&] { job->prepare(); });
+    for (Index run = 0; run < settings.repeat; ++run) {
+      seconds.runs.push_back(time([&] { job->run(); }));
+    }
+    seconds.write = context.write_seconds() + time([&] {
+      if (finish && team.is_root()) finish(*job);
+    });
+    seconds.total = whole.seconds();
+
+    report.job = spec.name;
+    report.backend = placement.gpu ? "cuda" : "cpu";
+    report.backend_reason = placement.backend_reason;
+    report.merge = placement.merge;
+    report.memory = placement.resources.memory;
+    report.ranks = exchange_reports(
+        team, {placement.host, placement.device, placement.resources.threads, peak.sample(),
+               placement.gpu ? placement.gpu->peak_bytes() : 0, seconds, context.findings()});
+    report.seconds = slowest(report.ranks);
+  });
+  return report;
+}
+
+}  // namespace shardrun
