@@ -62,6 +62,10 @@ target_link_libraries(shardrun_library
           ${CMAKE_DL_LIBS})
 target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
 
+# With this pass, g++ copies every accumulator on each turn of the int8 loops.
+set_source_files_properties(jobs/search/cpu/kernels.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>)
+
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(shardrun ${command_sources})
 target_include_directories(shardrun PRIVATE src)

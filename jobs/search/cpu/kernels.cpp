@@ -17,124 +17,133 @@ namespace shardrun::search::HWY_NAMESPACE {
 using Floats = hn::Rebind<float, Words>;
 using FloatVector = hn::Vec<Floats>;
 
-/// One tile against the queries, a few at a time.
-class TileScreen {
+constexpr Index kLongestRun = 32;
+
+using Bounds = PerStrip<FloatVector>;
+
+/// The first row of each of a tile's strips.
+HWY_INLINE PerStrip<Index> rows_of_tile(const CodedRows& coded, Index tile) {
+  const Index first = tile * kStripRows;
+  const Index quarter = coded.rows / kTileStrips;
+  return {first, first + quarter, first + 2 * quarter, first + 3 * quarter};
+}
+
+HWY_INLINE Strips strips_of_tile(const CodedRows& coded, Index tile) {
+  Strips strips{};
+  for_strips([&](const std::uint8_t*& strip, Index row) { strip = coded.codes + row * coded.dims; },
+             strips, rows_of_tile(coded, tile));
+  return strips;
+}
+
+HWY_INLINE FloatVector largest(const Bounds& values) {
+  return hn::Max(hn::Max(values.a, values.b), hn::Max(values.c, values.d));
+}
+
+/// Turns one tile's products into bounds, and records those that reach their cuts.
+class Judge {
  public:
-  HWY_INLINE TileScreen(const CodedRows& coded, Index tile, const CodedQueries& queries,
-                        const float* cuts, std::vector<Hit>& hits)
-      : first_row_(tile * kStripRows),
-        quarter_(coded.rows / kTileStrips),
-        dims_(coded.dims),
-        term_count_(coded.term_count),
-        codes_(queries.codes.data()),
-        corrections_(queries.corrections.data()),
-        bounds_(queries.bounds.data()),
-        cuts_(cuts),
-        hits_(hits),
-        products_(strips(coded, tile), coded.dims) {
-    for (int s = 0; s < kTileStrips; ++s) {
-      const float* terms = coded.terms_of(first_row_ + s * quarter_);
-      for (Index term = 0; term < term_count_; ++term) {
-        terms_[term][s] = hn::Load(Floats(), terms + term * kStripRows);
-      }
+  HWY_INLINE Judge(const CodedRows& coded, Index tile, Hits& hits)
+      : first_row_(tile * kStripRows), quarter_(coded.rows / kTileStrips), term_count_(coded.term_count), hits_(hits) {
+    for (Index term = 0; term < term_count_; ++term) {
+      for_strips([&](FloatVector& terms, Index row) {
+        const float* from = coded.terms_of(row) + term * kStripRows;
+        terms = hn::Load(Floats(), from);
+        __builtin_prefetch(from + term_count_ * kStripRows);
+      }, terms_[term], rows_of_tile(coded, tile));
     }
+    largest_error_ = largest(terms_[kError]);
+    largest_length_ = largest(terms_[kLength]);
   }
 
-  static HWY_INLINE Strips strips(const CodedRows& coded, Index tile) {
-    Strips strips{};
-    for (int s = 0; s < kTileStrips; ++s) {
-      strips[s] = coded.codes + (tile * kStripRows + s * (coded.rows / kTileStrips)) * coded.dims;
-    }
-    return strips;
+  /// The bounds without their margins.
+  template <bool kHasAxes>
+  HWY_INLINE Bounds estimate(const Totals& totals, const float* weights) const {
+    Bounds values;
+    for_strips([](FloatVector& value, WordVector total, FloatVector step) {
+      value = hn::ConvertTo(Floats(), total) * step;
+    }, values, totals, terms_[kStep]);
+    add_term(kBias, weights, values);
+    for (int term = kWhole; kHasAxes && term < term_count_; ++term) add_term(term, weights, values);
+    return values;
   }
 
-  template <int kCount>
-  HWY_INLINE void screen(Index first_query) {
-    WordVector totals[kCount][kTileStrips];
-    products_.multiply<kCount>(codes_ + first_query * dims_,
-                               corrections_ + first_query * ceil_div(dims_, kChunkDims), totals);
-#pragma GCC unroll 4
-    for (int q = 0; q < kCount; ++q) judge(first_query + q, totals[q]);
+  /// A first test, with the largest margin of each lane's four rows.
+  HWY_INLINE hn::Mask<Floats> may_pass(const Bounds& estimates, const float* weights, float cut) const {
+    auto bound = hn::MulAdd(largest_error_, hn::Set(Floats(), weights[kError]), largest(estimates));
+    bound = hn::MulAdd(largest_length_, hn::Set(Floats(), weights[kLength]), bound);
+    return bound >= hn::Set(Floats(), cut);
   }
 
- private:
-  HWY_INLINE void add_term(int term, Index query, FloatVector (&bounds)[kTileStrips]) const {
-    const auto weight = hn::Set(Floats(), bounds_[query].weights[term]);
-#pragma GCC unroll 4
-    for (int s = 0; s < kTileStrips; ++s) bounds[s] = hn::MulAdd(terms_[term][s], weight, bounds[s]);
-  }
-
-  HWY_INLINE void judge(Index query, const WordVector (&totals)[kTileStrips]) {
-    FloatVector bounds[kTileStrips];
-#pragma GCC unroll 4
-    for (int s = 0; s < kTileStrips; ++s) {
-      bounds[s] = hn::ConvertTo(Floats(), totals[s]) * terms_[kStep][s];
-    }
-    add_term(kError, query, bounds);
-    add_term(kLength, query, bounds);
-    add_term(kBias, query, bounds);
-    for (int term = kWhole; HWY_UNLIKELY(term < term_count_); ++term) add_term(term, query, bounds);
-    const auto cut = hn::Set(Floats(), cuts_[query]);
-    const auto best = hn::Max(hn::Max(bounds[0], bounds[1]), hn::Max(bounds[2], bounds[3]));
-    if (HWY_LIKELY(hn::AllFalse(Floats(), best >= cut))) return;
-
+  HWY_INLINE void record(Index query, Bounds bounds, const float* weights, float cut) {
+    add_term(kError, weights, bounds);
+    add_term(kLength, weights, bounds);
     HWY_ALIGN float values[kTileStrips * kStripRows];
     std::uint64_t passed = 0;
-#pragma GCC unroll 4
-    for (Index s = 0; s < kTileStrips; ++s) {
-      hn::Store(bounds[s], Floats(), values + s * kStripRows);
+    int offset = 0;
+    for_strips([&](FloatVector bound) {
+      hn::Store(bound, Floats(), values + offset);
       std::uint64_t bits = 0;
-      hn::StoreMaskBits(Floats(), bounds[s] >= cut, reinterpret_cast<std::uint8_t*>(&bits));
-      passed |= bits << (s * kStripRows);
-    }
-    record(query, passed, values);
-  }
-
-  HWY_INLINE void record(Index query, std::uint64_t passed, const float* values) {
+      hn::StoreMaskBits(Floats(), bound >= hn::Set(Floats(), cut), reinterpret_cast<std::uint8_t*>(&bits));
+      passed |= bits << offset;
+      offset += kStripRows;
+    }, bounds);
     for (; passed != 0; passed &= passed - 1) {
       const int place = std::countr_zero(passed);
       const Index row = first_row_ + place / kStripRows * quarter_ + place % kStripRows;
-      hits_.push_back({static_cast<std::int32_t>(query), static_cast<std::int32_t>(row), values[place]});
+      hits_.items[hits_.count++] = {static_cast<std::int32_t>(query), static_cast<std::int32_t>(row), values[place]};
     }
+  }
+
+ private:
+  HWY_INLINE void add_term(int term, const float* weights, Bounds& values) const {
+    const auto weight = hn::Set(Floats(), weights[term]);
+    for_strips([&](FloatVector& value, FloatVector factor) { value = hn::MulAdd(factor, weight, value); },
+               values, terms_[term]);
   }
 
   Index first_row_;
   Index quarter_;
-  Index dims_;
-  int term_count_;
-  const std::int8_t* codes_;
-  const std::int32_t* corrections_;
-  const QueryBound* bounds_;
-  const float* cuts_;
-  std::vector<Hit>& hits_;
-  FloatVector terms_[kMostTerms][kTileStrips];
-  Products products_;
+  Index term_count_;
+  Hits& hits_;
+  FloatVector largest_error_;
+  FloatVector largest_length_;
+  Bounds terms_[kMostTerms];
 };
 
-HWY_NOINLINE Index screen_tile(const CodedRows& coded, Index tile, const CodedQueries& queries,
-                               Range which, const float* cuts, std::vector<Hit>& hits,
-                               std::size_t most_hits) {
+/// Takes the queries in runs: all their products, and then all their bounds. Done query by query,
+/// the bound's long chain of dependent steps would hold up the products.
+template <bool kHasAxes>
+HWY_NOINLINE HWY_FLATTEN Index screen_tile(const CodedRows& coded, Index tile, const CodedQueries& queries,
+                               Range which, const float* cuts, Hits& hits) {
   constexpr Index kCacheLine = 64;
-  TileScreen screen(coded, tile, queries, cuts, hits);
-  // The next tile is fetched a little at a time, behind the arithmetic.
-  const Strips next = TileScreen::strips(coded, tile + 1);
-  const Index strip_bytes = kStripRows * coded.dims;
-  const Index steps = ceil_div(which.size(), Products::kQueries);
-  const Index fetch_bytes = round_up(ceil_div(strip_bytes, steps), kCacheLine);
+  const Index dims = coded.dims;
+  const QueryBound* bounds = queries.bounds.data();
+  const Products products(strips_of_tile(coded, tile), dims);
+  Judge judge(coded, tile, hits);
+  hits.count = 0;
+
+  // The next tile is fetched a little before each run, behind the arithmetic.
+  const Index run = std::clamp<Index>(which.size() / 32 * 4, 4, kLongestRun);
+  const Strips next = strips_of_tile(coded, tile + 1);
+  const Index strip_bytes = kStripRows * dims;
+  const Index fetch_bytes = round_up(ceil_div(strip_bytes, ceil_div(which.size(), run)), kCacheLine);
   Index fetched = 0;
-  Index query = which.begin;
-  while (query < which.end && hits.size() < most_hits) {
+  for (Index query = which.begin; query < which.end;) {
     for (const Index end = std::min(fetched + fetch_bytes, strip_bytes); fetched < end; fetched += kCacheLine) {
-      for (const std::uint8_t* strip : next) __builtin_prefetch(strip + fetched);
+      for_strips([&](const std::uint8_t* strip) { __builtin_prefetch(strip + fetched); }, next);
     }
-    if (HWY_LIKELY(query + Products::kQueries <= which.end)) {
-      screen.screen<Products::kQueries>(query);
-      query += Products::kQueries;
-    } else {
-      screen.screen<1>(query++);
+    Totals totals[kLongestRun];
+    const Index count = std::min(run, which.end - query);
+    products.multiply(&queries.codes[query * dims], &queries.corrections[query * ceil_div(dims, kChunkDims)], count, totals);
+    for (Index i = 0; i < count; ++i, ++query) {
+      const float* weights = bounds[query].weights;
+      const Bounds estimates = judge.estimate<kHasAxes>(totals[i], weights);
+      if (HWY_LIKELY(hn::AllFalse(Floats(), judge.may_pass(estimates, weights, cuts[query])))) continue;
+      judge.record(query, estimates, weights, cuts[query]);
+      if (hits.count >= Hits::kEnough) return query + 1;
     }
   }
-  return query;
+  return which.end;
 }
 
 template <class T>
@@ -164,8 +173,9 @@ class TargetKernels final : public Kernels<T> {
   }
 
   Index screen(const CodedRows& coded, Index tile, const CodedQueries& queries, Range which,
-               const float* cuts, std::vector<Hit>& hits, std::size_t most_hits) const override {
-    return screen_tile(coded, tile, queries, which, cuts, hits, most_hits);
+               const float* cuts, Hits& hits) const override {
+    const bool has_axes = coded.term_count > kWhole;
+    return (has_axes ? screen_tile<true> : screen_tile<false>)(coded, tile, queries, which, cuts, hits);
   }
 };
 

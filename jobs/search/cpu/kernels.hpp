@@ -1,6 +1,7 @@
 // The SIMD loops of search, chosen for the processor at run time.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -60,6 +61,13 @@ struct Hit {
   float bound;
 };
 
+struct Hits {
+  static constexpr Index kEnough = 128;
+  /// With room for one more query.
+  std::array<Hit, kEnough + kRowGrain> items;
+  Index count = 0;
+};
+
 template <class T>
 class Kernels {
  public:
@@ -80,10 +88,10 @@ class Kernels {
                     const CodedRows& coded, Index first, T* scratch) const = 0;
   virtual void correct_query(std::span<const std::int8_t> codes, std::int32_t* corrections) const = 0;
 
-  /// Appends the hits of one tile. It stops early once there are `most_hits`, and returns the
+  /// Lists the hits of one tile. It stops early once there are enough, and returns the
   /// first query that it has not dealt with.
   virtual Index screen(const CodedRows& coded, Index tile, const CodedQueries& queries, Range which,
-                       const float* cuts, std::vector<Hit>& hits, std::size_t most_hits) const = 0;
+                       const float* cuts, Hits& hits) const = 0;
 };
 
 template <class T>

@@ -25,16 +25,33 @@ using WordVector = hn::Vec<Words>;
 inline constexpr int kStripRows = hn::MaxLanes(Words());
 inline constexpr Index kVectorBytes = Index{4} * kStripRows;
 
-using Strips = std::array<const std::uint8_t*, kTileStrips>;
+/// A value for each strip of a tile. They are named because g++ keeps an array of them in memory.
+template <class T>
+struct PerStrip {
+  T a, b, c, d;
+};
+static_assert(kTileStrips == 4);
+
+template <class Step, class... Values>
+HWY_INLINE void for_strips(const Step& step, Values&&... values) {
+  step(values.a...);
+  step(values.b...);
+  step(values.c...);
+  step(values.d...);
+}
+
+using Strips = PerStrip<const std::uint8_t*>;
+using Totals = PerStrip<WordVector>;
 
 HWY_INLINE WordVector load_words(const std::uint8_t* codes) {
   return hn::BitCast(Words(), hn::Load(hn::Repartition<std::uint8_t, Words>(), codes));
 }
 
 HWY_INLINE WordVector broadcast_word(const std::int8_t* codes) {
-  std::int32_t word = 0;
+  // As a float it is broadcast straight from memory.
+  float word = 0;
   std::memcpy(&word, codes, sizeof(word));
-  return hn::Set(Words(), word);
+  return hn::BitCast(Words(), hn::Set(hn::Rebind<float, Words>(), word));
 }
 
 #if HWY_TARGET == HWY_AVX2
@@ -50,7 +67,6 @@ HWY_INLINE WordVector broadcast_word(const std::int8_t* codes) {
 class Products {
  public:
   static constexpr const char* kName = "avx2";
-  static constexpr int kQueries = 2;
   static constexpr Grid kGrid{45, 175};
   /// Added to the codes of the first and the last four of each eight dimensions.
   static constexpr std::array<std::uint8_t, 2> kOffsets{90, 0};
@@ -67,87 +83,105 @@ class Products {
     }
   }
 
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-member-init): only the chunks in use are set
-  HWY_INLINE Products(const Strips& strips, Index dims) : strips_(strips), dims_(dims) {
-    for (Index first = 0; first < dims; first += kChunkDims) {
-      __m256i sums[kTileStrips] = {};
-      for (Index d = first; d < std::min(first + kChunkDims, dims); d += 8) {
-#pragma GCC unroll 4
-        for (int s = 0; s < kTileStrips; ++s) {
-          const std::uint8_t* x = strips[s] + d * kStripRows;
-          sums[s] = _mm256_sub_epi16(
-              sums[s], _mm256_maddubs_epi16(load_words(x).raw, load_words(x + kVectorBytes).raw));
-        }
+  HWY_INLINE Products(const Strips& strips, Index dims)
+      : strips_(strips), dims_(dims), chunks_(ceil_div(dims, kChunkDims)) {
+    for (Index chunk = 0; chunk < chunks_; ++chunk) {
+      Sums sums{};
+      for (Index d = chunk * kChunkDims; d < chunk_end(chunk); d += 8) {
+        for_strips([&](Shorts& sum, const std::uint8_t* strip) {
+          const std::uint8_t* x = strip + d * kStripRows;
+          sum = sum - Shorts{_mm256_maddubs_epi16(load_words(x).raw, load_words(x + kVectorBytes).raw)};
+        }, sums, strips);
       }
-      std::copy_n(sums, kTileStrips, row_corrections_[first / kChunkDims]);
+      row_corrections_[chunk] = sums;
     }
   }
 
-  template <int kCount>
-  HWY_INLINE void multiply(const std::int8_t* queries, const std::int32_t* corrections,
-                           WordVector (&totals)[kCount][kTileStrips]) const {
-    add_chunk<kCount, true>(0, queries, corrections, totals);
-    for (Index first = kChunkDims; first < dims_; first += kChunkDims) {
-      add_chunk<kCount, false>(first, queries, corrections, totals);
-    }
+  /// The products with `count` queries.
+  HWY_NOINLINE HWY_FLATTEN void multiply(const std::int8_t* queries, const std::int32_t* corrections,
+                                         Index count, Totals* totals) const {
+    multiply_chunk<true>(0, queries, corrections, count, totals);
+    for (Index chunk = 1; chunk < chunks_; ++chunk) multiply_chunk<false>(chunk, queries, corrections, count, totals);
   }
 
  private:
-  /// In assembly to keep the load fused: a register for it would cost an instruction slot.
-  static HWY_INLINE __m256i add_bytes_from(const std::uint8_t* memory, __m256i bytes) {
-    __m256i sum;
-    asm("vpaddb %2, %1, %0" : "=x"(sum) : "x"(bytes), "m"(*reinterpret_cast<const __m256i*>(memory)));
-    return sum;
+  using Shorts = hn::Vec<hn::ScalableTag<std::int16_t>>;
+  using Sums = PerStrip<Shorts>;
+
+  [[nodiscard]] HWY_INLINE Index chunk_end(Index chunk) const {
+    return std::min((chunk + 1) * kChunkDims, dims_);
   }
 
   template <int kCount, bool kIsFirst>
-  HWY_INLINE void add_chunk(Index first, const std::int8_t* queries, const std::int32_t* corrections,
-                            WordVector (&totals)[kCount][kTileStrips]) const {
-    const Index chunk = first / kChunkDims;
-    __m256i sums[kCount][kTileStrips];
-#pragma GCC unroll 8
-    for (int i = 0; i < kCount * kTileStrips; ++i) {
-      const Index q = i / kTileStrips;
-      sums[q][i % kTileStrips] =
-          _mm256_add_epi16(row_corrections_[chunk][i % kTileStrips],
-                           _mm256_set1_epi32(corrections[q * ceil_div(dims_, kChunkDims) + chunk]));
+  HWY_INLINE void multiply_few(Index chunk, const std::int8_t* queries, const std::int32_t* corrections,
+                                 Totals* totals) const {
+    const std::int8_t* second_query = queries + (kCount - 1) * dims_;
+    Sums first;
+    Sums second;
+    for_strips([&](Shorts& one, Shorts& two, Shorts row) {
+      one = row + Shorts{_mm256_set1_epi32(corrections[chunk])};
+      two = row + Shorts{_mm256_set1_epi32(corrections[(kCount - 1) * chunks_ + chunk])};
+    }, first, second, row_corrections_[chunk]);
+    Index d = chunk * kChunkDims;
+    // For each eight dimensions, strip and query: sum += maddubs(x_low + q_high, x_high + q_low).
+    // The loop needs all 16 registers and nearly every instruction slot, and g++ spills.
+    // clang-format off
+#define SHARDRUN_ADD_STRIP(strip, first_sum, second_sum)            \
+    "vmovdqa (%[" strip "], %[d], 8), %%ymm9\n"                     \
+    "vpaddb 32(%[" strip "], %[d], 8), %%ymm12, %%ymm11\n"          \
+    "vpaddb %%ymm9, %%ymm13, %%ymm10\n"                             \
+    ".if %c[count] == 2\n"                                          \
+    "vpaddb 32(%[" strip "], %[d], 8), %%ymm14, %%ymm8\n"           \
+    "vpaddb %%ymm9, %%ymm15, %%ymm9\n"                              \
+    ".endif\n"                                                      \
+    "vpmaddubsw %%ymm11, %%ymm10, %%ymm10\n"                        \
+    ".if %c[count] == 2\n"                                          \
+    "vpmaddubsw %%ymm8, %%ymm9, %%ymm9\n"                           \
+    "vpaddw %%ymm9, %[" second_sum "], %[" second_sum "]\n"         \
+    ".endif\n"                                                      \
+    "vpaddw %%ymm10, %[" first_sum "], %[" first_sum "]\n"
+    asm(".p2align 6\n"
+        "1:\n"
+        "vbroadcastss (%[q1], %[d]), %%ymm12\n"
+        "vbroadcastss 4(%[q1], %[d]), %%ymm13\n"
+        "vbroadcastss (%[q2], %[d]), %%ymm14\n"
+        "vbroadcastss 4(%[q2], %[d]), %%ymm15\n"
+        SHARDRUN_ADD_STRIP("a", "a1", "a2")
+        SHARDRUN_ADD_STRIP("b", "b1", "b2")
+        SHARDRUN_ADD_STRIP("c", "c1", "c2")
+        SHARDRUN_ADD_STRIP("e", "e1", "e2")
+        "add $8, %[d]\n"
+        "cmp %[end], %[d]\n"
+        "jl 1b\n"
+        : [a1] "+x"(first.a.raw), [b1] "+x"(first.b.raw), [c1] "+x"(first.c.raw),
+          [e1] "+x"(first.d.raw), [a2] "+x"(second.a.raw), [b2] "+x"(second.b.raw),
+          [c2] "+x"(second.c.raw), [e2] "+x"(second.d.raw), [d] "+&r"(d)
+        : [a] "r"(strips_.a), [b] "r"(strips_.b), [c] "r"(strips_.c), [e] "r"(strips_.d),
+          [q1] "r"(queries), [q2] "r"(second_query), [end] "r"(chunk_end(chunk)), [count] "n"(kCount)
+        : "cc", "memory", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+#undef SHARDRUN_ADD_STRIP
+    // clang-format on
+    const auto widen = [](WordVector& total, Shorts sum) {
+      const WordVector wide{_mm256_madd_epi16(sum.raw, _mm256_set1_epi16(1))};
+      total = kIsFirst ? wide : total + wide;
+    };
+    for_strips(widen, totals[0], first);
+    if constexpr (kCount == 2) for_strips(widen, totals[1], second);
+  }
+
+  template <bool kIsFirst>
+  HWY_INLINE void multiply_chunk(Index chunk, const std::int8_t* queries, const std::int32_t* corrections,
+                                 Index count, Totals* totals) const {
+    for (; count >= 2; count -= 2, queries += 2 * dims_, corrections += 2 * chunks_, totals += 2) {
+      multiply_few<2, kIsFirst>(chunk, queries, corrections, totals);
     }
-    const Index end = std::min(first + kChunkDims, dims_);
-    Index d = first;
-    do {
-      __m256i low[kCount];
-      __m256i high[kCount];
-#pragma GCC unroll 2
-      for (int q = 0; q < kCount; ++q) {
-        low[q] = broadcast_word(queries + q * dims_ + d).raw;
-        high[q] = broadcast_word(queries + q * dims_ + d + 4).raw;
-      }
-#pragma GCC unroll 4
-      for (int s = 0; s < kTileStrips; ++s) {
-        const std::uint8_t* x = strips_[s] + d * kStripRows;
-        __m256i x_low = load_words(x).raw;
-        asm("" : "+x"(x_low));
-#pragma GCC unroll 2
-        for (int q = 0; q < kCount; ++q) {
-          sums[q][s] = _mm256_add_epi16(
-              sums[q][s], _mm256_maddubs_epi16(_mm256_add_epi8(x_low, high[q]),
-                                               add_bytes_from(x + kVectorBytes, low[q])));
-          asm("" : "+x"(sums[q][s]));
-        }
-      }
-      d += 8;
-    } while (d < end);
-#pragma GCC unroll 8
-    for (int i = 0; i < kCount * kTileStrips; ++i) {
-      WordVector& total = totals[i / kTileStrips][i % kTileStrips];
-      const WordVector sum{_mm256_madd_epi16(sums[i / kTileStrips][i % kTileStrips], _mm256_set1_epi16(1))};
-      total = kIsFirst ? sum : total + sum;
-    }
+    if (count == 1) multiply_few<1, kIsFirst>(chunk, queries, corrections, totals);
   }
 
   Strips strips_;
   Index dims_;
-  __m256i row_corrections_[kMostScreenedDims / kChunkDims][kTileStrips];
+  Index chunks_;
+  Sums row_corrections_[kMostScreenedDims / kChunkDims];
 };
 
 #else
@@ -176,7 +210,6 @@ HWY_INLINE WordVector add_byte_products(WordVector sums, WordVector rows, WordVe
 class Products {
  public:
   static constexpr const char* kName = HWY_TARGET <= HWY_AVX3 ? "avx512-vnni" : "128-bit";
-  static constexpr int kQueries = 4;
   static constexpr Grid kGrid{127, 0};
   static constexpr std::array<std::uint8_t, 2> kOffsets{128, 128};
 
@@ -186,32 +219,51 @@ class Products {
 
   HWY_INLINE Products(const Strips& strips, Index dims) : strips_(strips), dims_(dims) {}
 
-  template <int kCount>
-  HWY_INLINE void multiply(const std::int8_t* queries, const std::int32_t* corrections,
-                           WordVector (&totals)[kCount][kTileStrips]) const {
-#pragma GCC unroll 16
-    for (int i = 0; i < kCount * kTileStrips; ++i) {
-      const Index q = i / kTileStrips;
-      totals[q][i % kTileStrips] = hn::Set(Words(), corrections[q * ceil_div(dims_, kChunkDims)]);
+  /// The products with `count` queries.
+  HWY_INLINE void multiply(const std::int8_t* queries, const std::int32_t* corrections, Index count,
+                           Totals* totals) const {
+    for (Index query = 0; query < count;) {
+      const bool has_four = query + 4 <= count;
+      (this->*(has_four ? &Products::multiply_few<4> : &Products::multiply_few<1>))(
+          queries + query * dims_, corrections + query * ceil_div(dims_, kChunkDims), totals + query);
+      query += has_four ? 4 : 1;
     }
-    Index d = 0;
-    do {
-      WordVector rows[kTileStrips];
-#pragma GCC unroll 4
-      for (int s = 0; s < kTileStrips; ++s) rows[s] = load_words(strips_[s] + d * kStripRows);
-#pragma GCC unroll 4
-      for (int q = 0; q < kCount; ++q) {
-        const WordVector query = broadcast_word(queries + q * dims_ + d);
-#pragma GCC unroll 4
-        for (int s = 0; s < kTileStrips; ++s) {
-          totals[q][s] = add_byte_products(totals[q][s], rows[s], query);
-        }
-      }
-      d += 4;
-    } while (d < dims_);
   }
 
  private:
+  /// Inlined, its sums would be copied about.
+  template <int kCount>
+  HWY_NOINLINE HWY_FLATTEN void multiply_few(const std::int8_t* queries, const std::int32_t* corrections,
+                           Totals* out) const {
+    Totals first;
+    Totals second;
+    Totals third;
+    Totals fourth;
+    const auto for_queries = [&](const auto& step) {
+      step(0, first);
+      if constexpr (kCount == 4) step(1, second), step(2, third), step(3, fourth);
+    };
+    for_queries([&](Index number, Totals& totals) {
+      const auto start = hn::Set(Words(), corrections[number * ceil_div(dims_, kChunkDims)]);
+      totals = {start, start, start, start};
+    });
+    Index d = 0;
+    do {
+      Totals rows;
+      for_strips([&](WordVector& row, const std::uint8_t* strip) { row = load_words(strip + d * kStripRows); },
+                 rows, strips_);
+      for_queries([&](Index number, Totals& totals) {
+        const WordVector query = broadcast_word(queries + number * dims_ + d);
+        for_strips([&](WordVector& total, WordVector row) { total = add_byte_products(total, row, query); },
+                   totals, rows);
+      });
+      d += 4;
+    } while (d < dims_);
+    for_queries([&](Index number, const Totals& totals) {
+ for_strips([](WordVector& to, WordVector total) { to = total; }, out[number], totals);
+ });
+  }
+
   Strips strips_;
   Index dims_;
 };

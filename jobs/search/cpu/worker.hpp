@@ -49,7 +49,7 @@ class alignas(64) Worker {
         problem_(problem),
         frame_(frame),
         dims_(problem.dims()),
-        most_waiting_(std::max<Index>(spare_bytes / kBytes<Candidate>, kMostHits)),
+        most_waiting_(std::max<Index>(spare_bytes / kBytes<Candidate>, Hits::kEnough)),
         scan_rows_(std::clamp<Index>(16 * kKiB / kBytes<T> / dims_, kRowsPerCoding, kRowGrain)) {}
 
   static Index fixed_bytes(const Problem& problem) {
@@ -57,7 +57,7 @@ class alignas(64) Worker {
     const Index scan = std::max(kRowsPerCoding * dims * kBytes<T>, std::min(kRowGrain * dims * kBytes<T>, 16 * kKiB));
     if (problem.method == Method::Scan) return scan;
     return scan + (kRowsPerCoding + 1) * dims * kBytes<T> +
-           kRowGrain * CodeStore::row_bytes(dims, kMostTerms) + 4 * kMostHits * kBytes<Candidate>;
+           kRowGrain * CodeStore::row_bytes(dims, kMostTerms) + 4 * Hits::kEnough * kBytes<Candidate>;
   }
   static constexpr Index kBytesPerQuery = sizeof(double) + sizeof(float);
 
@@ -119,8 +119,6 @@ class alignas(64) Worker {
   }
 
  private:
-  static constexpr Index kMostHits = 128;
-
   struct Candidate {
     Index row;
     std::int32_t query;
@@ -177,8 +175,8 @@ class alignas(64) Worker {
   void screen(const CodedRows& coded, Index first_row, Range queries) {
     for (Index tile = 0; tile * kTileStrips * coded.strip_rows < coded.rows; ++tile) {
       for (Range left = queries; !left.empty();) {
-        left.begin = kernels_.screen(coded, tile, round_->coded, left, cuts_.data(), hits_, kMostHits);
-        if (!hits_.empty()) sort_hits(coded, first_row);
+        left.begin = kernels_.screen(coded, tile, round_->coded, left, cuts_.data(), hits_);
+        if (hits_.count > 0) sort_hits(coded, first_row);
       }
     }
   }
@@ -186,7 +184,7 @@ class alignas(64) Worker {
   /// A hit that probably is a match is scored now, to raise the bar. One that passed only by the
   /// bound's margin waits, as the bar will most likely outgrow it.
   void sort_hits(const CodedRows& coded, Index first_row) {
-    for (const Hit& hit : hits_) {
+    for (const Hit& hit : std::span(hits_.items).first(hits_.count)) {
       const float* terms = coded.terms_of(hit.row);
       const float* weights = round_->coded.bounds[hit.query].weights;
       const float margin = weights[kError] * terms[kError * coded.strip_rows] +
@@ -194,7 +192,6 @@ class alignas(64) Worker {
       const bool can_wait = problem_.keep && hit.bound - margin < cuts_[hit.query];
       (can_wait ? waiting_ : urgent_).push_back({first_row + hit.row, hit.query, hit.bound});
     }
-    hits_.clear();
     rescore(urgent_);
     if (waiting_.size() < most_waiting_) return;
     drop_outdone();
@@ -244,7 +241,7 @@ class alignas(64) Worker {
   /// The bar that each query's cut was made for.
   std::vector<double> bars_;
   std::vector<float> cuts_;
-  std::vector<Hit> hits_;
+  Hits hits_{};
   std::vector<Candidate> urgent_;
   std::vector<Candidate> waiting_;
   Index rescored_ = 0;
