@@ -36,6 +36,10 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno;-fno-semantic-interposition>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # g++ 12 sees overlapping copies in sums of std::string that have none.
+  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+endif()
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SHARDRUN_WERROR})
 
 # Highway's targets: 128 bits, AVX2 and AVX-512.

@@ -41,6 +41,9 @@ class Team {
   [[nodiscard]] double max(double value);
   [[nodiscard]] double min(double value) { return -max(-value); }
 
+  /// A list of senders that holds just `rank`, or nobody.
+  static std::vector<int> only(int rank) { return std::vector<int>(rank == kNobody ? 0 : 1, rank); }
+
   /// Sends `values` to rank `to`, and returns what each rank in `from` sent here.
   template <class T>
   std::vector<std::vector<T>> transfer(std::span<const T> values, int to,
@@ -72,8 +75,7 @@ class Team {
   template <class T, class Combine>
   void reduce(std::vector<T>& partial, Combine&& combine) {
     for_tree_rounds([&](int to, int from) {
-      const auto senders = from == kNobody ? std::vector<int>{} : std::vector<int>{from};
-      for (const auto& other : transfer<T>(partial, to, senders)) combine(partial, other);
+      for (const auto& other : transfer<T>(partial, to, only(from))) combine(partial, other);
     });
   }
 

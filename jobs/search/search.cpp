@@ -163,8 +163,8 @@ class Search final : public Job {
     if (asked == "screen" || (asked == "auto" && can_screen && serves_)) {
       problem_.method = Method::Screen;
     } else if (asked == "auto" && can_screen && is_selective && queries_.rows() >= kQueriesToScreen) {
-      problem_.method =
-          queries_.rows() >= kQueriesToKeepCodes ? Method::Screen : Method::ScreenInPassing;
+      const bool keeps_codes = queries_.rows() >= kQueriesToKeepCodes || context_.resources().gpu != nullptr;
+      problem_.method = keeps_codes ? Method::Screen : Method::ScreenInPassing;
     }
     context_.findings().method = problem_.method == Method::Scan ? "scan" : "screen";
   }

@@ -1,0 +1,111 @@
+"""Timing shardrun and its peers, and printing the comparison."""
+
+import json
+import math
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Words = Sequence[object]
+
+REPEATS = 5
+# A peer that is this slow is run twice only: once to warm it, and once more.
+SLOW_SECONDS = 5.0
+# Long enough for a peer's idle threads to stop spinning.
+SETTLE_SECONDS = 0.3
+
+
+def best_seconds(work: Callable[[], object]) -> float:
+    """The fastest of several calls."""
+    time.sleep(SETTLE_SECONDS)
+    times: list[float] = []
+    while len(times) < REPEATS and (len(times) < 2 or min(times) < SLOW_SECONDS):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def execute(words: Words) -> None:
+    subprocess.run([str(word) for word in words], check=True, stdout=subprocess.DEVNULL)
+
+
+def require(holds: object, failure: str) -> None:
+    if not holds:
+        raise SystemExit(f"wrong result: {failure}")
+
+
+@dataclass
+class Run:
+    """A finished run of shardrun."""
+
+    report: dict[str, Any]
+    outputs: dict[str, Array]
+
+    @property
+    def seconds(self) -> float:
+        return float(min(self.report["seconds"]["runs"]))
+
+
+@dataclass
+class Bench:
+    """One benchmark's scratch folder, choice of rows, and missed targets."""
+
+    folder: Path
+    quick: bool
+    only: str
+    misses: list[str] = field(default_factory=list)
+
+    def wants(self, label: str) -> bool:
+        return self.only in label
+
+    def size(self, full: int) -> int:
+        return full // 10 if self.quick else full
+
+    def save(self, name: str, values: Array) -> Path:
+        path = self.folder / f"{name}.npy"
+        np.save(path, values)
+        return path
+
+    def command(self, words: Words, ranks: int = 1) -> list[object]:
+        launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
+        common = ["--backend", "cpu", "--out", self.folder / "out", "--overwrite", "--quiet"]
+        return [*launcher, "shardrun", *words, *common]
+
+    def run(self, words: Words, ranks: int = 1) -> Run:
+        time.sleep(SETTLE_SECONDS)
+        execute(self.command([*words, "--repeat", REPEATS], ranks))
+        out = self.folder / "out"
+        outputs = {path.stem: np.load(path) for path in out.glob("*.npy")}
+        return Run(json.loads((out / "report.json").read_text()), outputs)
+
+    def row(
+        self, label: str, ours: float, peers: dict[str, float], target: float, note: str = ""
+    ) -> None:
+        """Print ours against the fastest of the peers."""
+        peer = min(peers, key=peers.__getitem__)
+        ratio = peers[peer] / ours
+        verdict = "ok" if ratio >= target else "MISSED"
+        if ratio < target:
+            self.misses.append(label)
+        print(
+            f"{label:<50}{ours:9.4f} s  {peer:>9}{peers[peer]:9.4f} s "
+            f"{math.floor(ratio * 100) / 100:7.2f}x  target {target:<5.3g}{verdict:<7}{note}",
+            flush=True,
+        )
+
+    def compare_ranks(self, label: str, words: Words) -> None:
+        """Two ranks of one thread should stay within 15% of one rank of two."""
+        if self.wants(label):
+            threads = self.run([*words, "--threads", 2])
+            ranks = self.run([*words, "--threads", 1], ranks=2)
+            for name, values in threads.outputs.items():
+                require(np.allclose(values, ranks.outputs[name], rtol=0, atol=1e-7), label)
+            self.row(label, ranks.seconds, {"2 threads": threads.seconds}, 1 / 1.15)

@@ -1,0 +1,34 @@
+"""Time shardrun beside the fastest other tools. Exits with 1 if a target is missed."""
+
+import argparse
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import search
+from harness import Bench
+
+JOBS = {"search": search.run}
+PEERS = ("numpy", "faiss-cpu")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("--quick", action="store_true", help="a tenth of the full sizes")
+    parser.add_argument("--only", default="", help="just the rows whose labels hold this text")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.jobs) - set(JOBS):
+        parser.error(f"unknown job: {unknown.pop()}")
+
+    print("Peers:", ", ".join(f"{name} {version(name)}" for name in PEERS))
+    with tempfile.TemporaryDirectory(dir="build") as folder:
+        bench = Bench(Path(folder), arguments.quick, arguments.only)
+        for job in arguments.jobs or JOBS:
+            JOBS[job](bench)
+    print(f"Missed: {'; '.join(bench.misses)}" if bench.misses else "All targets were met")
+    return 1 if bench.misses else 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

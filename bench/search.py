@@ -1,0 +1,191 @@
+"""The rows for search: its targets, whole processes, and shapes that it was not tuned for."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import faiss
+import numpy as np
+import search_peers
+from harness import Array, Bench, Run, best_seconds, execute, require
+from search_peers import Faiss, Numpy, unit_rows
+
+METRICS = ("dot", "cosine", "l2")
+CHECKED_QUERIES = 4
+# A cosine of 0.8, between unit vectors.
+THRESHOLDS = {"dot": 0.8, "cosine": 0.8, "l2": 0.4**0.5}
+
+
+@dataclass
+class Case:
+    label: str
+    queries: int
+    target: float
+    # With none, the metric's threshold selects.
+    top: int | None = 10
+    is_resident: bool = False
+    peers: tuple[str, ...] = ("FAISS", "NumPy")
+
+
+def exact_merits(gallery: Array, queries: Array, metric: str) -> Array:
+    """Every score in float64, with distances negated."""
+    queries = queries.astype(np.float64)
+    merits = np.empty((len(queries), len(gallery)))
+    for start in range(0, len(gallery), 2048):
+        rows = gallery[start : start + 2048].astype(np.float64)
+        if metric == "l2":
+            block = np.array([-np.sqrt(np.einsum("ij,ij->i", d := rows - q, d)) for q in queries])
+        else:
+            block = queries @ rows.T if metric == "dot" else unit_rows(queries) @ unit_rows(rows).T
+        merits[:, start : start + 2048] = block
+    return merits
+
+
+def check(ours: Run, merits: Array, case: Case, metric: str) -> None:
+    sign = -1 if metric == "l2" else 1
+    for query, exact in enumerate(merits[: case.queries]):
+        if case.top is None:
+            own: int | slice = slice(*ours.outputs["offsets"][query : query + 2])
+            wanted = exact[exact >= sign * THRESHOLDS[metric]]
+        else:
+            own = query
+            wanted = np.partition(exact, -case.top)[-case.top :]
+        for found in (exact[ours.outputs["indices"][own]], sign * ours.outputs["scores"][own]):
+            matches = len(found) == len(wanted) and np.allclose(found, -np.sort(-wanted), 1e-12, 0)
+            require(matches, case.label)
+
+
+def faiss_seconds(work: Callable[[], object], queries: int) -> float:
+    """With a few queries, the better of FAISS's own loops and its BLAS path."""
+    default = faiss.cvar.distance_compute_blas_threshold
+    times = []
+    for threshold in {default, 1} if queries > 1 else {default}:
+        faiss.cvar.distance_compute_blas_threshold = threshold
+        times.append(best_seconds(work))
+    faiss.cvar.distance_compute_blas_threshold = default
+    return min(times)
+
+
+def compare(bench: Bench, path: Path, queries: Array, metric: str, cases: list[Case]) -> None:
+    cases = [case for case in cases if bench.wants(f"search {case.label}, {metric}")]
+    if not cases:
+        return
+    stored = np.load(path, mmap_mode="r")
+    merits = exact_merits(stored, queries[:CHECKED_QUERIES], metric)
+    # The peers get their gallery in memory, as float32, and normalised beforehand.
+    prepared = unit_rows if metric == "cosine" else np.array
+    gallery = prepared(stored.astype(np.float32, copy=False))
+    peers: dict[str, Faiss | Numpy] = {"FAISS": Faiss(gallery, metric), "NumPy": Numpy(gallery, metric)}
+    for case in cases:
+        words = ["search", "--gallery", path, "--metric", metric]
+        words += ["--queries", bench.save("queries", queries[: case.queries])]
+        words += ["--top", case.top] if case.top else ["--threshold", THRESHOLDS[metric]]
+        ours = bench.run([*words, *(["--method", "screen"] if case.is_resident else [])])
+        check(ours, merits, case, metric)
+        peak = ours.report["per_rank"][0]["peak_memory"]
+        require(peak <= len(stored) * (stored.shape[1] + 64) + 200e6, f"memory of {case.label}")
+
+        asked = prepared(queries[: case.queries].astype(np.float32))
+        times = {}
+        for name in case.peers:
+            peer = peers[name]
+            work = partial(peer.top, asked, case.top) if case.top else partial(peer.above, asked, THRESHOLDS[metric])
+            times[name] = faiss_seconds(work, case.queries) if name == "FAISS" else best_seconds(work)
+        note = f"prepare {ours.report['seconds']['prepare']:.2f} s, {peak / 1e6:.0f} MB"
+        bench.row(f"search {case.label}, {metric}", ours.seconds, times, case.target, note)
+
+
+def compare_processes(bench: Bench, label: str, path: Path, queries: Array) -> None:
+    if not bench.wants(label):
+        return
+    asked = bench.save("queries", queries)
+    command = bench.command(["search", "--gallery", path, "--queries", asked])
+    ours = best_seconds(partial(execute, command))
+    times = {}
+    for name in ("FAISS", "NumPy"):
+        out = bench.folder / "peer.npy"
+        script = [sys.executable, search_peers.__file__, name.lower(), path, asked, out]
+        times[name] = best_seconds(partial(execute, script))
+        require(np.mean(np.load(out) == np.load(bench.folder / "out/indices.npy")) > 0.99, label)
+    bench.row(label, ours, times, 1)
+
+
+def faces(bench: Bench, rows: int) -> tuple[Path, Array]:
+    folder = bench.folder / "faces"
+    sizes = ["--rows", bench.size(rows), "--queries", 1000]
+    execute(["shardrun", "generate", "search", *sizes, "--out", folder, "--overwrite", "--quiet"])
+    os.sync()  # Or the disk's work would fall into the timings.
+    return folder / "gallery.npy", np.load(folder / "queries.npy")
+
+
+def run_targets(bench: Bench) -> None:
+    path, queries = faces(bench, 5_000_000)
+    few = [
+        Case("5M x 256, 1 query, top 10", 1, 4, is_resident=True),
+        Case("5M x 256, 1 query, threshold", 1, 4, top=None, is_resident=True),
+        Case("5M x 256, 16 queries", 16, 6, is_resident=True),
+    ]
+    for metric in METRICS:
+        compare(bench, path, queries, metric, few)
+    compare_processes(bench, "search process 5M x 256, 1 query", path, queries[:1])
+    compare_processes(bench, "search process 5M x 256, 16 queries", path, queries[:16])
+
+    path, queries = faces(bench, 1_000_000)
+    many = Case("1M x 256, 1,000 queries", 1000, 5, peers=("FAISS",))
+    for metric in METRICS:
+        compare(bench, path, queries, metric, [many])
+    compare_processes(bench, "search process 1M x 256, 1,000 queries", path, queries)
+    words = ["search", "--gallery", path, "--queries", bench.save("queries", queries)]
+    bench.compare_ranks("search on 2 ranks, 1,000 queries", words)
+
+
+def run_other_shapes(bench: Bench) -> None:
+    random = np.random.default_rng(0)
+
+    def normal(rows: int, dims: int) -> Array:
+        return random.standard_normal((rows, dims), dtype=np.float32)
+
+    def clustered(rows: int, dims: int) -> Array:
+        return np.asarray(normal(50, dims)[random.integers(50, size=rows)] + 0.3 * normal(rows, dims))
+
+    def skewed(rows: int, dims: int) -> Array:
+        return np.asarray(normal(rows, dims) / np.arange(1, dims + 1, dtype=np.float32) ** 0.75 + 3)
+
+    def as_bytes(rows: int, dims: int) -> Array:
+        return np.minimum(30 * normal(rows, dims) ** 2, 255).astype(np.uint8)
+
+    def as_half(rows: int, dims: int) -> Array:
+        return normal(rows, dims).astype(np.float16)
+
+    def as_double(rows: int, dims: int) -> Array:
+        return random.standard_normal((rows, dims))
+
+    shapes = [
+        ("normal", normal, 2_000, 37, 100, 10, "l2"),
+        ("normal", normal, 2_000, 64, 20_000, 5, "dot"),
+        ("normal", normal, 2_000_000, 3, 200, 10, "l2"),
+        ("normal", normal, 500_000, 100, 1, 10, "cosine"),
+        ("normal", normal, 500_000, 100, 5, 10, "dot"),
+        ("normal", normal, 500_000, 100, 200, 1000, "dot"),
+        ("normal", normal, 100_000, 1536, 300, 10, "cosine"),
+        ("clustered", clustered, 500_000, 128, 300, 10, "l2"),
+        ("skewed", skewed, 500_000, 384, 300, 100, "l2"),
+        ("uint8", as_bytes, 1_000_000, 128, 300, 10, "l2"),
+        ("float16", as_half, 300_000, 768, 50, 10, "dot"),
+        ("float64", as_double, 300_000, 200, 300, 10, "cosine"),
+    ]
+    for name, make, rows, dims, count, top, metric in shapes:
+        rows = max(bench.size(rows), 2000)
+        case = Case(f"{name} {rows}x{dims}, {count} q, top {top}", count, 1, top)
+        if bench.wants(f"search {case.label}, {metric}"):
+            both = make(rows + count, dims)
+            compare(bench, bench.save("gallery", both[:rows]), both[rows:], metric, [case])
+
+
+def run(bench: Bench) -> None:
+    if bench.only != "top":
+        run_targets(bench)
+    run_other_shapes(bench)

@@ -1,0 +1,52 @@
+# The CUDA module, which libshardrun loads once it finds a driver.
+find_package(CUDAToolkit 12)
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT PATH_SUFFIXES include)
+find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_ROOT PATH_SUFFIXES lib)
+if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
+  message(STATUS "The CUDA Toolkit (12 or later) or NCCL is missing: building for CPUs only")
+  return()
+endif()
+
+if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  # Native code for A100 and H100, and PTX for every other card that the toolkit supports.
+  if(CUDAToolkit_VERSION VERSION_LESS 13)
+    set(CMAKE_CUDA_ARCHITECTURES 70-virtual 80-real 90-real)
+  else()
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
+  endif()
+endif()
+if(NOT CMAKE_CUDA_COMPILER)
+  set(CMAKE_CUDA_COMPILER ${CUDAToolkit_NVCC_EXECUTABLE})
+endif()
+set(CMAKE_CUDA_STANDARD 20)
+set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
+enable_language(CUDA)
+# CMake knows this flag only from 3.25.2.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
+string(REGEX MATCHALL "[0-9]+" architectures "${CMAKE_CUDA_ARCHITECTURES}")
+if(NOT architectures)
+  message(FATAL_ERROR "List CMAKE_CUDA_ARCHITECTURES by number, such as 80;90")
+endif()
+list(SORT architectures COMPARE NATURAL)
+list(GET architectures 0 least_architecture)
+
+# What the module and its host stand-in in tests/ have in common.
+add_library(shardrun_cuda_settings INTERFACE)
+target_include_directories(shardrun_cuda_settings INTERFACE src jobs)
+target_include_directories(shardrun_cuda_settings SYSTEM INTERFACE
+  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_compile_definitions(shardrun_cuda_settings INTERFACE
+  SHARDRUN_LEAST_ARCHITECTURE=${least_architecture})
+target_link_libraries(shardrun_cuda_settings INTERFACE shardrun_library)
+target_link_options(shardrun_cuda_settings INTERFACE LINKER:--no-undefined)
+
+add_library(shardrun_cuda MODULE ${cuda_sources})
+target_compile_options(shardrun_cuda PRIVATE
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-ffp-contract=off>")
+# Under nvcc, fmt 9 turns constexpr off in some functions and still needs it in others.
+target_compile_definitions(shardrun_cuda PRIVATE FMT_USE_CONSTEXPR=1)
+target_link_libraries(shardrun_cuda PRIVATE
+  shardrun_cuda_settings CUDA::cudart CUDA::cublas ${NCCL_LIBRARY})
+install(TARGETS shardrun_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -1,0 +1,104 @@
+// A card, as a job's CUDA sources see it. All work goes to one stream, in order.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "shardrun/gpu.hpp"
+
+namespace shardrun::cuda {
+
+class Blas;
+class Nccl;
+
+/// The dimensions of an int8 product, and so its matrices' rows, are multiples of this.
+inline constexpr Index kProductGrain = 16;
+
+class Device final : public Gpu {
+ public:
+  Device(const Card& card, Team& team);
+  ~Device() override;
+
+  [[nodiscard]] Index free_bytes() const override;
+  [[nodiscard]] Index peak_bytes() const override { return peak_bytes_; }
+  void connect() override;
+
+  [[nodiscard]] cudaStream_t stream() const { return stream_; }
+  /// Waits for the stream, and throws if its work failed.
+  void wait() const;
+
+  std::byte* allocate(Index bytes);
+  void release(std::byte* data, Index bytes) noexcept;
+  void zero(std::span<std::byte> on_card) const;
+
+  /// The host's values may change as soon as this returns.
+  template <class T>
+  void upload(std::span<const T> values, T* to) const {
+    copy(to, values.data(), values.size_bytes(), cudaMemcpyHostToDevice);
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<T> download(const T* from, Index count) const {
+    std::vector<T> values(count);
+    copy(values.data(), from, count * sizeof(T), cudaMemcpyDeviceToHost);
+    wait();
+    return values;
+  }
+
+  /// out[j × rows + i] = left row i · right row j, on the tensor cores.
+  void multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
+                Index length, std::int32_t* out);
+
+  /// Collective: sends `sent` to rank `to`, and fills `received` from rank `from`. Either rank may
+  /// be Team::kNobody. It goes over NCCL once connected, and otherwise through the hosts.
+  void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
+
+ private:
+  void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const;
+
+  Team& team_;
+  cudaStream_t stream_ = nullptr;
+  cudaMemPool_t pool_ = nullptr;
+  std::unique_ptr<Blas> blas_;
+  std::unique_ptr<Nccl> nccl_;
+  Index used_bytes_ = 0;
+  Index peak_bytes_ = 0;
+};
+
+/// Uninitialised memory on the card.
+template <class T>
+class DeviceArray {
+ public:
+  DeviceArray() = default;
+  DeviceArray(Device& device, Index size)
+      : bytes_(device.allocate(size * kBytes<T>), Release{&device, size * kBytes<T>}), size_(size) {}
+
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(bytes_.get()); }
+  [[nodiscard]] Index size() const { return size_; }
+  [[nodiscard]] std::span<std::byte> bytes() const { return {bytes_.get(), size_ * sizeof(T)}; }
+
+ private:
+  struct Release {
+    Device* device;
+    Index bytes;
+    void operator()(std::byte* data) const { device->release(data, bytes); }
+  };
+
+  std::unique_ptr<std::byte, Release> bytes_{nullptr, Release{nullptr, 0}};
+  Index size_ = 0;
+};
+
+template <class T>
+DeviceArray<T> to_device(Device& device, std::span<const T> values) {
+  DeviceArray<T> array(device, std::ssize(values));
+  device.upload(values, array.data());
+  return array;
+}
+
+}  // namespace shardrun::cuda

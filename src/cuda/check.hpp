@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "shardrun/error.hpp"
+
+namespace shardrun::cuda {
+
+inline void check(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  fail("CUDA could not {}: {}; {}", action, cudaGetErrorString(status),
+       status == cudaErrorMemoryAllocation ? "lower --memory" : "check the card with nvidia-smi");
+}
+
+}  // namespace shardrun::cuda

@@ -1,0 +1,87 @@
+#include "shardrun/cuda/device.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "cuda/blas.hpp"
+#include "cuda/check.hpp"
+#include "cuda/nccl.hpp"
+
+namespace shardrun::cuda {
+
+Device::Device(const Card& card, Team& team) : team_(team) {
+  check(cudaSetDevice(card.ordinal), "open the card");
+  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = card.ordinal;
+  check(cudaMemPoolCreate(&pool_, &properties), "create a memory pool");
+  // Otherwise the pool hands its memory back at every wait, and each sort allocates anew.
+  std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
+  check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep), "set up the pool");
+}
+
+Device::~Device() {
+  nccl_.reset();
+  blas_.reset();
+  cudaStreamSynchronize(stream_);
+  cudaMemPoolDestroy(pool_);
+  cudaStreamDestroy(stream_);
+}
+
+Index Device::free_bytes() const {
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "read the free memory");
+  return static_cast<Index>(free);
+}
+
+void Device::connect() {
+  nccl_ = std::make_unique<Nccl>(team_, stream_);
+}
+
+void Device::wait() const {
+  check(cudaStreamSynchronize(stream_), "finish its work");
+}
+
+std::byte* Device::allocate(Index bytes) {
+  if (bytes == 0) return nullptr;
+  void* data = nullptr;
+  check(cudaMallocFromPoolAsync(&data, bytes, pool_, stream_), "allocate memory");
+  used_bytes_ += bytes;
+  peak_bytes_ = std::max(peak_bytes_, used_bytes_);
+  return static_cast<std::byte*>(data);
+}
+
+void Device::release(std::byte* data, Index bytes) noexcept {
+  if (data != nullptr) cudaFreeAsync(data, stream_);
+  used_bytes_ -= bytes;
+}
+
+void Device::zero(std::span<std::byte> on_card) const {
+  if (!on_card.empty()) check(cudaMemsetAsync(on_card.data(), 0, on_card.size(), stream_), "clear memory");
+}
+
+void Device::copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const {
+  if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "copy data");
+}
+
+void Device::multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
+                      Index length, std::int32_t* out) {
+  if (!blas_) blas_ = std::make_unique<Blas>(stream_);
+  blas_->multiply(left, rows, right, columns, length, out);
+}
+
+void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from) {
+  if (nccl_) {
+    wait();  // NCCL's patience is for the transfer alone.
+    return nccl_->exchange(sent, to, received, from);
+  }
+  const auto outgoing = download(sent.data(), to == Team::kNobody ? 0 : std::ssize(sent));
+  for (const auto& incoming : team_.transfer<std::byte>(outgoing, to, Team::only(from))) {
+    upload<std::byte>(incoming, received.data());
+  }
+}
+
+}  // namespace shardrun::cuda

@@ -1,0 +1,82 @@
+#include "cuda/nccl.hpp"
+
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "cuda/check.hpp"
+#include "runtime/stopwatch.hpp"
+
+namespace shardrun::cuda {
+namespace {
+
+/// Every wait follows a roll call, so the peers are known to be in the same call.
+constexpr double kPatienceSeconds = 300;
+constexpr const char* kRemedy = "run with NCCL_DEBUG=WARN to see why";
+
+void require_under_way(ncclResult_t status) {
+  if (status != ncclSuccess && status != ncclInProgress) {
+    fail("NCCL failed: {}; {}", ncclGetErrorString(status), kRemedy);
+  }
+}
+
+}  // namespace
+
+Nccl::Nccl(Team& team, cudaStream_t stream) : team_(team), stream_(stream) {
+  ncclUniqueId id{};
+  if (team.is_root()) require_under_way(ncclGetUniqueId(&id));
+  std::string bytes(id.internal, sizeof(id.internal));
+  team.broadcast(bytes);
+  std::memcpy(id.internal, bytes.data(), sizeof(id.internal));
+
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  guarded([&] { settle(ncclCommInitRankConfig(&communicator_, team.size(), id, team.rank(), &config)); });
+}
+
+Nccl::~Nccl() {
+  // Nothing is in flight, and unlike an orderly end this waits for no peer.
+  if (communicator_ != nullptr) ncclCommAbort(communicator_);
+}
+
+void Nccl::guarded(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (...) {
+    if (communicator_ != nullptr) ncclCommAbort(std::exchange(communicator_, nullptr));
+    throw;
+  }
+}
+
+void Nccl::settle(ncclResult_t status, const std::function<bool()>& is_done) {
+  require_under_way(status);
+  for (const Stopwatch watch;; std::this_thread::yield()) {
+    require_under_way(ncclCommGetAsyncError(communicator_, &status));
+    require_under_way(status);
+    if (status == ncclSuccess && is_done()) return;
+    team_.poll();
+    if (watch.seconds() > kPatienceSeconds) {
+      fail("NCCL made no progress for {} seconds; {}", kPatienceSeconds, kRemedy);
+    }
+  }
+}
+
+void Nccl::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from) {
+  guarded([&] {
+    team_.roll_call();
+    require_under_way(ncclGroupStart());
+    if (to != Team::kNobody) {
+      require_under_way(ncclSend(sent.data(), sent.size(), ncclUint8, to, communicator_, stream_));
+    }
+    if (from != Team::kNobody) {
+      require_under_way(ncclRecv(received.data(), received.size(), ncclUint8, from, communicator_, stream_));
+    }
+    settle(ncclGroupEnd(), [&] {
+      const cudaError_t state = cudaStreamQuery(stream_);
+      if (state != cudaErrorNotReady) check(state, "merge over NCCL");
+      return state == cudaSuccess;
+    });
+  });
+}
+
+}  // namespace shardrun::cuda

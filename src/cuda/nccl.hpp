@@ -1,0 +1,35 @@
+#pragma once
+
+#include <nccl.h>
+
+#include <functional>
+#include <span>
+
+#include "shardrun/team.hpp"
+
+namespace shardrun::cuda {
+
+/// A communicator that never blocks inside NCCL, so that a failed peer cannot hang this rank.
+class Nccl {
+ public:
+  /// Collective.
+  Nccl(Team& team, cudaStream_t stream);
+  ~Nccl();
+  Nccl(const Nccl&) = delete;
+  Nccl& operator=(const Nccl&) = delete;
+
+  /// See Device::exchange. The transfer is over when this returns.
+  void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
+
+ private:
+  /// Aborts the communicator if `work` throws.
+  void guarded(const std::function<void()>& work);
+  /// Waits for a call that returned `status`, and then until `is_done`.
+  void settle(ncclResult_t status, const std::function<bool()>& is_done = [] { return true; });
+
+  Team& team_;
+  cudaStream_t stream_;
+  ncclComm_t communicator_ = nullptr;
+};
+
+}  // namespace shardrun::cuda

@@ -1,0 +1,67 @@
+find_package(GTest REQUIRED)
+
+add_library(test_support OBJECT support/command.cpp support/files.cpp support/jobs.cpp)
+target_include_directories(test_support PUBLIC . ../src ../jobs)
+target_compile_definitions(test_support PRIVATE
+  SHARDRUN_COMMAND="$<TARGET_FILE:shardrun>" SHARDRUN_MPIRUN="${MPIEXEC_EXECUTABLE}")
+target_link_libraries(test_support PUBLIC shardrun_library shardrun_simd GTest::gmock)
+# Loops in the tests need no vectorising, and compile much sooner without.
+target_compile_options(test_support PUBLIC -O1)
+
+set(mpi_environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
+  OMPI_MCA_btl_vader_single_copy_mechanism=none PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+  OMP_WAIT_POLICY=passive)
+
+# A file named *_ranks_test.cpp runs on several ranks and every backend; the others in one process.
+file(GLOB_RECURSE rank_sources CONFIGURE_DEPENDS *_ranks_test.cpp)
+file(GLOB_RECURSE process_sources CONFIGURE_DEPENDS *_test.cpp)
+list(REMOVE_ITEM process_sources ${rank_sources})
+
+add_executable(process_tests ${process_sources})
+target_link_libraries(process_tests PRIVATE test_support GTest::gtest_main nlohmann_json::nlohmann_json)
+target_compile_definitions(process_tests PRIVATE SHARDRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+add_dependencies(process_tests shardrun)
+include(GoogleTest)
+gtest_add_tests(TARGET process_tests SOURCES ${process_sources} TEST_LIST process_test_names)
+set_tests_properties(${process_test_names} PROPERTIES ENVIRONMENT "${mpi_environment}"
+  SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]" TIMEOUT 300)
+
+add_executable(rank_tests support/ranks_main.cpp ${rank_sources})
+target_link_libraries(rank_tests PRIVATE test_support)
+
+function(add_rank_test label ranks backend)
+  add_test(NAME ${label}.${ranks}_ranks
+    COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} --bind-to none $<TARGET_FILE:rank_tests> ${backend})
+  set_tests_properties(${label}.${ranks}_ranks PROPERTIES ENVIRONMENT "${mpi_environment};${ARGN}"
+    SKIP_REGULAR_EXPRESSION "skipped: no GPU" TIMEOUT 900)
+endfunction()
+
+foreach(ranks 1 2 3 5)
+  add_rank_test(cpu ${ranks} cpu)
+endforeach()
+
+if(TARGET shardrun_cuda)
+  # The module's own sources, built for the host over stand-ins for the CUDA libraries.
+  set(host_sources ${cuda_sources})
+  list(FILTER host_sources INCLUDE REGEX "\\.cu$")
+  set_source_files_properties(${host_sources} PROPERTIES LANGUAGE CXX)
+  file(GLOB stand_ins CONFIGURE_DEPENDS stand_in/*.cpp)
+  add_library(shardrun_cuda_on_host MODULE ${cuda_sources} ${stand_ins})
+  target_include_directories(shardrun_cuda_on_host PRIVATE .)
+  foreach(folder ${CUDAToolkit_INCLUDE_DIRS})
+    target_include_directories(shardrun_cuda_on_host SYSTEM PRIVATE ${folder}/cccl)
+  endforeach()
+  target_compile_definitions(shardrun_cuda_on_host PRIVATE THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
+  target_link_libraries(shardrun_cuda_on_host PRIVATE shardrun_cuda_settings)
+  target_link_options(shardrun_cuda_on_host PRIVATE LINKER:-Bsymbolic)
+  add_dependencies(rank_tests shardrun_cuda shardrun_cuda_on_host)
+
+  set(on_host SHARDRUN_CUDA_MODULE=$<TARGET_FILE:shardrun_cuda_on_host>)
+  foreach(ranks 1 2 3 5)
+    add_rank_test(cuda_on_host ${ranks} cuda ${on_host} STAND_IN_CARDS=8)
+  endforeach()
+  add_rank_test(cuda_on_host_sharing_a_card 2 cuda ${on_host} STAND_IN_CARDS=1)
+  add_rank_test(gpu 1 cuda)
+  add_rank_test(gpu 2 cuda)
+endif()

@@ -1,0 +1,78 @@
+#include <gmock/gmock.h>
+
+#include "shardrun/lines.hpp"
+#include "support/files.hpp"
+#include "support/jobs.hpp"
+
+namespace shardrun::test {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+std::vector<double> values_in(const std::string& text, const std::string& selector = "") {
+  return Array::open(Folder().write("a.csv", text) + selector).to_vector<double>();
+}
+
+std::string refusal_for(const std::string& text, const std::string& selector = "") {
+  return refusal_of([&] { values_in(text, selector); });
+}
+
+TEST(DelimitedText, ReadsTheFormsThatPeopleSave) {
+  for (const char* text : {
+           "1.5,-2\n3,40\n", "1.5,-2\n3,4e1", "1.5, -2\r\n3, +40\r\n", "1.5,-2\r3,40\r", "1.5\t-2\n3\t40\n",
+           "  1.5   -2\n  3     40 \n", "1,5;-2\n3;40\n", "1,5\t-2\n3\t40\n", "\xEF\xBB\xBF" "1.5,-2\n3,40\n",
+           "x,y\n1.5,-2\n3,40\n", "\"a, b\",\"c\"\n\"1.5\",\"-2\"\n\"3\",\"40\"\n", "# x y\n1.5 -2\n\n3 40\n\n",
+           "Measured on Monday\n\nx;y\n1.5;-2\n;\n3;40\n", "Title,\nx,y\n1.5,-2\n3,40\n", "1.5,-2,\n3,40,\n",
+           "sep=;\nx;y\n1,5;-2\n3;40\n"}) {
+    EXPECT_THAT(values_in(text), ElementsAre(1.5, -2, 3, 40)) << text;
+  }
+}
+
+TEST(DelimitedText, SelectsColumns) {
+  const std::string text = "id,x,y\nann,1,2\nbob,3,4\n";
+  EXPECT_THAT(values_in(text, ":y"), ElementsAre(2, 4));
+  EXPECT_THAT(values_in(text, ":1-2"), ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(values_in(",0,1\n0,5,6\n1,7,8\n", ":1-2"), ElementsAre(5, 6, 7, 8));
+  EXPECT_THAT(refusal_for(text), HasSubstr("line 2, column 0: 'ann'"));
+  EXPECT_THAT(refusal_for(text, ":z"), HasSubstr("no column 'z'"));
+  EXPECT_THAT(refusal_for(text, ":1-3"), HasSubstr("within 0-2"));
+}
+
+TEST(DelimitedText, NamesWhatIsAmbiguousOrWrong) {
+  EXPECT_THAT(refusal_for(",x,y\n0,1,2\n"), HasSubstr("index"));
+  EXPECT_THAT(refusal_for("0,1,2\n0.5,0.1,0.2\n"), HasSubstr("pandas"));
+  EXPECT_THAT(refusal_for("1,234;5\n2,500;6\n"), HasSubstr("thousands"));
+  EXPECT_THAT(refusal_for("1,5;1.234\n"), HasSubstr("one mark"));
+  EXPECT_THAT(refusal_for("1,2\n\n3,4,5\n"), HasSubstr("line 3"));
+  EXPECT_THAT(refusal_for("1,,2\n3,4,5\n"), HasSubstr("line 1, column 1"));
+  EXPECT_THAT(refusal_for("1,oops\n3,4\n"), HasSubstr("line 1, column 1"));
+  EXPECT_THAT(refusal_for("1,2\n#N/A,4\n"), HasSubstr("line 2"));
+  EXPECT_THAT(refusal_for(std::string("\xFF\xFE" "1\0,\0", 6)), HasSubstr("UTF-16"));
+}
+
+TEST(DelimitedText, ParsesOnlyTheRowsThatAreRead) {
+  std::string text;
+  for (int row = 0; row < 5000; ++row) text += fmt::format("{},{}\n", row + 1, row == 100 ? "bad" : "0");
+  const Array array = Array::open(Folder().write("a.txt", text));
+  std::vector<double> scratch;
+  EXPECT_EQ(array.shape(), Shape({5000, 2}));
+  EXPECT_EQ(array.read({4000, 4100}, scratch)[2], 4002);
+  EXPECT_THAT(refusal_of([&] { array.read({0, 200}, scratch); }), HasSubstr("line 101"));
+}
+
+TEST(Lines, FindsAnyLineWithoutItsEnding) {
+  std::string text = "\xEF\xBB\xBFZoë\r\n\n";
+  for (int line = 2; line < 100; ++line) text += std::string(line * 11UL, 'x') + "\n";
+  text += "\n";
+  const Lines lines("names", text);
+  EXPECT_EQ(lines[0], "Zoë");
+  EXPECT_EQ(lines[1], "");
+  for (int line = 2; line < 100; ++line) EXPECT_EQ(lines[line].size(), line * 11UL);
+  EXPECT_EQ(lines.size(), 101);
+  EXPECT_EQ(lines.filled_size(), 100);
+  EXPECT_THAT(refusal_of([] { const Lines latin("names", "a\nZo\xEB\n"); }), HasSubstr("line 2"));
+}
+
+}  // namespace
+}  // namespace shardrun::test

@@ -1,0 +1,145 @@
+// The screen never drops a true match: every pair's bound reaches the cut for its own exact merit.
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "jobs/search/reference.hpp"
+#include "search/cpu/worker.hpp"
+#include "support/jobs.hpp"
+
+namespace shardrun::test {
+namespace {
+
+using namespace search;
+
+constexpr Index kRows = 128;
+constexpr Index kQueries = 7;
+
+struct Trial {
+  Matrix gallery;
+  Matrix queries;
+  int metric;
+
+  [[nodiscard]] double merit_of(Index query, Index row) const {
+    return oriented(static_cast<Metric>(metric), reference_score(kMetrics[metric], queries.row(query), gallery.row(row)));
+  }
+};
+
+/// Some queries are rows or their opposites, where the products are largest.
+template <class T>
+Trial draw_trial(std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  const auto any_style = [&]() -> const Style& { return styles()[random() % styles().size()]; };
+  const Index dims = seed % 4 == 0 ? 256 + static_cast<Index>(random() % 2 * (random() % 400)) : 1 + static_cast<Index>(random() % 90);
+  const Style& kind = any_style();
+  Trial trial{random_matrix<T>(kRows, dims, random(), kind),
+              random_matrix<double>(kQueries, dims, random(), seed % 5 == 0 ? any_style() : kind), static_cast<int>(seed % 3)};
+  for (Index d = 0; d < dims; ++d) {
+    trial.queries.row(0)[d] = trial.gallery.row(5)[d];
+    trial.queries.row(1)[d] = -trial.gallery.row(6)[d];
+  }
+  return trial;
+}
+
+template <class T>
+Problem problem_of(const Trial& trial) {
+  Problem problem;
+  problem.gallery = trial.gallery.as<T>("gallery");
+  problem.metric = static_cast<Metric>(trial.metric);
+  return problem;
+}
+
+template <class T>
+QueryBound bound_of(const Frame<T>& frame, std::span<const double> query, std::int8_t* codes) {
+  return code_query(frame, query.data(), squared_length(query.data(), frame.dims), codes);
+}
+
+template <class T>
+void check_plain_loops(const Trial& trial) {
+  const Problem problem = problem_of<T>(trial);
+  const FittedFrame<T> fitted(problem, {0, kRows}, Grid{});
+  const Frame<T>& frame = fitted.frame();
+  std::vector<std::int8_t> query_codes(frame.dims);
+  std::vector<std::int8_t> row_codes(frame.dims);
+  std::array<float, kMostTerms> terms{};
+  std::vector<T> scratch;
+  for (Index query = 0; query < kQueries; ++query) {
+    const QueryBound bound = bound_of(frame, trial.queries.row(query), query_codes.data());
+    for (Index row = 0; row < kRows; ++row) {
+      code_row(frame, problem.gallery.read({row, row + 1}, scratch).data(), row_codes.data(), terms.data(), 1);
+      const int product = std::inner_product(row_codes.begin(), row_codes.end(), query_codes.begin(), 0);
+      float sum = static_cast<float>(product) * terms[kStep];
+      for (int term = kError; term < frame.term_count(); ++term) sum += bound.weights[term] * terms[term];
+      ASSERT_GE(sum, bound.cut(trial.merit_of(query, row))) << "query " << query << ", row " << row;
+    }
+  }
+}
+
+template <class T>
+void check_simd_kernels(const Trial& trial) {
+  const Problem problem = problem_of<T>(trial);
+  const Kernels<T>& kernels = best_kernels<T>();
+  const FittedFrame<T> fitted(problem, {0, kRows}, kernels.grid());
+  const CodeStore store(kRows, problem.dims(), fitted.frame().term_count(), kernels.strip_rows());
+  Worker<T>(0, problem, &fitted.frame(), 0).code({0, kRows}, store.rows());
+
+  const Index dims = coded_dims(problem.dims());
+  const Index chunks = ceil_div(dims, kChunkDims);
+  CodedQueries coded{std::vector<std::int8_t>(kQueries * dims), std::vector<std::int32_t>(kQueries * chunks), {}};
+  for (Index query = 0; query < kQueries; ++query) {
+    const auto codes = std::span(coded.codes).subspan(query * dims, dims);
+    coded.bounds.push_back(bound_of(fitted.frame(), trial.queries.row(query), codes.data()));
+    kernels.correct_query(codes, &coded.corrections[query * chunks]);
+  }
+  const std::vector<float> open_cuts(kQueries, -FLT_MAX);
+  Hits hits;
+  Index seen = 0;
+  for (Index tile = 0; tile < kRows / kTileStrips / kernels.strip_rows(); ++tile) {
+    for (Range left{0, kQueries}; !left.empty();) {
+      left.begin = kernels.screen(store.rows(), tile, coded, left, open_cuts.data(), hits);
+      seen += hits.count;
+      for (const Hit& hit : std::span(hits.items).first(hits.count)) {
+        ASSERT_GE(hit.bound, coded.bounds[hit.query].cut(trial.merit_of(hit.query, hit.row)))
+            << "query " << hit.query << ", row " << hit.row;
+      }
+    }
+  }
+  EXPECT_EQ(seen, kRows * kQueries);
+}
+
+TEST(SearchBound, HoldsInThePlainLoopsThatTheGpuRuns) {
+  for (std::uint64_t seed = 0; seed < 600; ++seed) {
+    SCOPED_TRACE(seed);
+    check_plain_loops<float>(draw_trial<float>(seed));
+    check_plain_loops<double>(draw_trial<double>(seed));
+  }
+}
+
+TEST(SearchBound, HoldsInEverySimdKernel) {
+  for (std::uint64_t seed = 0; seed < 600; ++seed) {
+    SCOPED_TRACE(seed);
+    const Trial singles = draw_trial<float>(seed);
+    const Trial doubles = draw_trial<double>(seed);
+    for_each_simd_target([&] {
+      check_simd_kernels<float>(singles);
+      check_simd_kernels<double>(doubles);
+    });
+  }
+}
+
+TEST(SearchScore, AgreesWithLongDouble) {
+  const Matrix rows = random_matrix<double>(2, 1000, 3, style("large offset"));
+  long double dot = 0;
+  long double distance = 0;
+  for (Index d = 0; d < rows.dims; ++d) {
+    const long double q = rows.row(0)[d];
+    dot += q * rows.row(1)[d];
+    distance += (q - rows.row(1)[d]) * (q - rows.row(1)[d]);
+  }
+  const auto merit_under = [&](Metric metric) { return merit(metric, rows.row(0).data(), 0, rows.row(1).data(), rows.dims); };
+  EXPECT_NEAR(merit_under(Metric::Dot) / static_cast<double>(dot), 1, 1e-15);
+  EXPECT_NEAR(merit_under(Metric::L2) / static_cast<double>(std::sqrt(distance)), -1, 1e-15);
+}
+
+}  // namespace
+}  // namespace shardrun::test

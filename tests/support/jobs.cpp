@@ -1,0 +1,41 @@
+#include "support/jobs.hpp"
+
+#include <gtest/gtest.h>
+#include <hwy/targets.h>
+
+namespace shardrun::test {
+
+World& world() {
+  static World shared;
+  return shared;
+}
+
+Outcome run(const JobSpec& spec, const Arguments& arguments, Settings settings, Console* console) {
+  settings.backend = world().backend;
+  Outcome outcome;
+  outcome.report = run_job(spec, arguments, settings, *world().team, outcome.outputs, console);
+  return outcome;
+}
+
+std::string refusal_of(const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    EXPECT_EQ(error.status(), Status::BadInput) << error.what();
+    return error.what();
+  }
+  ADD_FAILURE() << "nothing was refused";
+  return {};
+}
+
+void for_each_simd_target(const std::function<void()>& body) {
+  if (world().backend == Backend::Cuda) return body();
+  for (const auto target : hwy::SupportedAndGeneratedTargets()) {
+    SCOPED_TRACE(hwy::TargetName(target));
+    hwy::SetSupportedTargetsForTest(target);
+    body();
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+}  // namespace shardrun::test
