@@ -8,7 +8,7 @@ from pathlib import Path
 import search
 from harness import Bench
 
-JOBS = {"search": search.run}
+JOBS = {"search": search.run_targets, "search-shapes": search.run_other_shapes}
 PEERS = ("numpy", "faiss-cpu")
 
 

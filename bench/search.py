@@ -78,7 +78,10 @@ def compare(bench: Bench, path: Path, queries: Array, metric: str, cases: list[C
     # The peers get their gallery in memory, as float32, and normalised beforehand.
     prepared = unit_rows if metric == "cosine" else np.array
     gallery = prepared(stored.astype(np.float32, copy=False))
-    peers: dict[str, Faiss | Numpy] = {"FAISS": Faiss(gallery, metric), "NumPy": Numpy(gallery, metric)}
+    peers: dict[str, Faiss | Numpy] = {
+        "FAISS": Faiss(gallery, metric),
+        "NumPy": Numpy(gallery, metric),
+    }
     for case in cases:
         words = ["search", "--gallery", path, "--metric", metric]
         words += ["--queries", bench.save("queries", queries[: case.queries])]
@@ -92,8 +95,14 @@ def compare(bench: Bench, path: Path, queries: Array, metric: str, cases: list[C
         times = {}
         for name in case.peers:
             peer = peers[name]
-            work = partial(peer.top, asked, case.top) if case.top else partial(peer.above, asked, THRESHOLDS[metric])
-            times[name] = faiss_seconds(work, case.queries) if name == "FAISS" else best_seconds(work)
+            work = (
+                partial(peer.top, asked, case.top)
+                if case.top
+                else partial(peer.above, asked, THRESHOLDS[metric])
+            )
+            times[name] = (
+                faiss_seconds(work, case.queries) if name == "FAISS" else best_seconds(work)
+            )
         note = f"prepare {ours.report['seconds']['prepare']:.2f} s, {peak / 1e6:.0f} MB"
         bench.row(f"search {case.label}, {metric}", ours.seconds, times, case.target, note)
 
@@ -149,7 +158,9 @@ def run_other_shapes(bench: Bench) -> None:
         return random.standard_normal((rows, dims), dtype=np.float32)
 
     def clustered(rows: int, dims: int) -> Array:
-        return np.asarray(normal(50, dims)[random.integers(50, size=rows)] + 0.3 * normal(rows, dims))
+        return np.asarray(
+            normal(50, dims)[random.integers(50, size=rows)] + 0.3 * normal(rows, dims)
+        )
 
     def skewed(rows: int, dims: int) -> Array:
         return np.asarray(normal(rows, dims) / np.arange(1, dims + 1, dtype=np.float32) ** 0.75 + 3)
@@ -183,9 +194,3 @@ def run_other_shapes(bench: Bench) -> None:
         if bench.wants(f"search {case.label}, {metric}"):
             both = make(rows + count, dims)
             compare(bench, bench.save("gallery", both[:rows]), both[rows:], metric, [case])
-
-
-def run(bench: Bench) -> None:
-    if bench.only != "top":
-        run_targets(bench)
-    run_other_shapes(bench)

@@ -30,8 +30,8 @@ struct DType {
 };
 
 template <class T>
-inline constexpr DType kDType{
-    std::is_floating_point_v<T> ? 'f' : (std::is_signed_v<T> ? 'i' : 'u'), sizeof(T)};
+inline constexpr DType kDType{std::is_floating_point_v<T> ? 'f' : (std::is_signed_v<T> ? 'i' : 'u'),
+                              sizeof(T)};
 
 /// Where an array's elements come from, numbered in C order. Safe to call from many threads.
 class Source {

@@ -42,7 +42,8 @@ void map(Context& context, const Blocks& blocks, const std::string& name, Index 
     // One sender at a time, so that the root never holds ranks × chunk.
     for (int sender = 1; sender < team.size() && !context.outputs_shared(); ++sender) {
       const auto from = Team::only(team.is_root() ? sender : Team::kNobody);
-      for (const auto& sent : team.transfer<T>(rows, team.rank() == sender ? 0 : Team::kNobody, from)) {
+      for (const auto& sent :
+           team.transfer<T>(rows, team.rank() == sender ? 0 : Team::kNobody, from)) {
         context.write<T>(name, chunk_of(sender, round).begin * row_length, sent);
       }
     }

@@ -91,6 +91,15 @@ SHARDRUN_PORTABLE T larger(T a, T b) {
   return a < b ? b : a;
 }
 
+/// Added to a small value, this leaves the nearest integer in the low bits.
+template <class T>
+inline constexpr T kShifter = sizeof(T) == sizeof(float) ? 0x1.8p23 : 0x1.8p52;
+
+template <class T>
+SHARDRUN_PORTABLE T nearest(T value) {
+  return (value + kShifter<T>)-kShifter<T>;
+}
+
 template <class Sum, class Coordinate>
 SHARDRUN_PORTABLE Moments measure(Index dims, const Coordinate& coordinate) {
   Moments moments;
@@ -208,7 +217,7 @@ SHARDRUN_PORTABLE void code_row(const Frame<T>& frame, const T* row, std::int8_t
   T along = 0;
   for (Index d = 0; d < frame.dims; ++d) {
     const T y = scale == 0 ? 0 : coder.coordinate(d);
-    const T code = std::rint(y * scale);
+    const T code = nearest(y * scale);
     codes[d] = static_cast<std::int8_t>(code);
     residual += (y * scale - code) * (y * scale - code);
     along += y * frame.direction[d];
@@ -221,8 +230,8 @@ SHARDRUN_PORTABLE void code_row(const Frame<T>& frame, const T* row, std::int8_t
 struct QueryBound {
   float weights[kMostTerms];
   Metric metric;
-  double unit;
-  double step;
+  double per_unit;
+  double per_step;
   double slack;
   /// What every row's score shares: q·centre for the dot product, otherwise ‖p‖²; rounded safely.
   double base;
@@ -231,14 +240,14 @@ struct QueryBound {
   [[nodiscard]] SHARDRUN_PORTABLE float cut(double merit) const {
     double key = 0;
     if (metric == Metric::Dot) {
-      key = (merit - slack * std::fabs(merit) - base) / unit;
+      key = (merit - slack * std::fabs(merit) - base) * per_unit;
     } else {
       const double radius = metric == Metric::L2
                                 ? larger(-merit, 0.0)
                                 : std::sqrt(2 * larger(1 - merit, 0.0) + 4 * slack) + kUnitSlack;
-      key = (base - (radius / unit) * (radius / unit) * (1 + slack)) / 2;
+      key = (base - (radius * per_unit) * (radius * per_unit) * (1 + slack)) / 2;
     }
-    const double scaled = key / step;
+    const double scaled = key * per_step;
     if (!(scaled < 0x1p126)) return 0x1p126F;
     return static_cast<float>(larger(scaled - std::fabs(scaled) * 0x1p-22 - 0x1p-60, -0x1p126));
   }
@@ -271,14 +280,14 @@ SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* que
   double residual = 0;
   for (Index d = 0; d < frame.dims; ++d) {
     const double scaled = coded(d) * scale;
-    const double code = std::rint(scaled);
+    const double code = nearest(scaled);
     codes[d] = static_cast<std::int8_t>(code);
     code_square += code * code;
     residual += (scaled - code) * (scaled - code);
   }
 
   const double slack = frame.sum_slack();
-  QueryBound bound{{}, frame.metric, frame.unit, step, frame.exact_slack(), 0};
+  QueryBound bound{{}, frame.metric, per_unit, scale, frame.exact_slack(), 0};
   bound.weights[kError] = static_cast<float>(std::sqrt(code_square) * (1 + slack) + 0x1p-20);
   bound.weights[kLength] =
       static_cast<float>(std::sqrt(residual) * (1 + slack) +

@@ -65,7 +65,8 @@ class Sample {
 std::vector<Index> dominant_axes(const std::vector<double>& variances) {
   std::vector<Index> order(variances.size());
   std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](Index a, Index b) { return variances[a] > variances[b]; });
+  std::sort(order.begin(), order.end(),
+            [&](Index a, Index b) { return variances[a] > variances[b]; });
   double lesser = 0;
   for (Index place = std::ssize(order) - 1; place >= 0; --place) {
     const auto lesser_count = static_cast<double>(std::ssize(order) - 1 - place);

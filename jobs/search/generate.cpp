@@ -44,7 +44,8 @@ class Generator final : public Job {
     map<float>(context_, blocks(rows), name, dims_,
                [&](Range block, int /*worker*/, std::span<float> values) {
                  for (Index row = block.begin; row < block.end; ++row) {
-                   draw(Random(seed_, stream, row), values.subspan((row - block.begin) * dims_, dims_));
+                   draw(Random(seed_, stream, row),
+                        values.subspan((row - block.begin) * dims_, dims_));
                  }
                  context_.advance(static_cast<double>(block.size()));
                });
@@ -82,9 +83,10 @@ JobSpec generator_spec() {
                       count("dims", "Values in a row", "256", 1, Index{1} << 20),
                       count("queries", "Queries", "3", 0, Index{1} << 40),
                       {"seed", Kind::Integer, "S", "The same seed gives the same files", "0"}},
-          .plan = [](Context& context, const Arguments& arguments) {
-            return std::make_unique<Generator>(context, arguments);
-          },
+          .plan =
+              [](Context& context, const Arguments& arguments) {
+                return std::make_unique<Generator>(context, arguments);
+              },
           .uses_gpu = false,
           .follow_up = {"--gallery", "@gallery", "--queries", "@queries", "--threshold", "0.8"}};
 }

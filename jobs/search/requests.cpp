@@ -34,7 +34,8 @@ std::vector<double> parse_plain(std::string_view line) {
     if (line.empty()) break;
     const char next = line.front() == ',' ? ',' : ' ';
     // "0,5 1,5" has decimal commas, not four values.
-    if (separator != 0 && next != separator) refuse("use commas or blanks between values, not both");
+    if (separator != 0 && next != separator)
+      refuse("use commas or blanks between values, not both");
     separator = next;
     if (next == ',') line.remove_prefix(1);
   }
@@ -68,7 +69,8 @@ Request parse_request(std::string_view line, const Problem& problem) {
   std::vector<double> values;
   for (const auto& vector : vectors) {
     if (std::ssize(vector) != problem.dims()) {
-      refuse("a query has {} values, and the gallery's rows have {}", vector.size(), problem.dims());
+      refuse("a query has {} values, and the gallery's rows have {}", vector.size(),
+             problem.dims());
     }
     values.insert(values.end(), vector.begin(), vector.end());
   }
@@ -95,13 +97,14 @@ void answer_requests(Context& context, const Problem& problem, Engine& engine, c
     Json indices(request.queries.rows(), Json::array());
     Json scores = indices;
     Json found_names = indices;
-    search_all(context, problem, engine, request.queries, false, [&](std::span<const Match> matches) {
-      for (const Match& match : matches) {
-        indices[match.query].push_back(match.row);
-        scores[match.query].push_back(oriented(problem.metric, match.merit));
-        if (names != nullptr) found_names[match.query].push_back((*names)[match.row]);
-      }
-    });
+    search_all(context, problem, engine, request.queries, false,
+               [&](std::span<const Match> matches) {
+                 for (const Match& match : matches) {
+                   indices[match.query].push_back(match.row);
+                   scores[match.query].push_back(oriented(problem.metric, match.merit));
+                   if (names != nullptr) found_names[match.query].push_back((*names)[match.row]);
+                 }
+               });
     Json answer;
     const auto add = [&](const char* key, Json& lists) {
       answer[key] = std::move(request.nested ? lists : lists.front());

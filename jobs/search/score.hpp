@@ -22,10 +22,12 @@ inline constexpr int kPartialSums = 16;
 template <class Term>
 SHARDRUN_PORTABLE double ordered_sum(Index dims, const Term& term) {
   double sums[kPartialSums] = {};
-  for (Index first = 0; first < dims; first += kPartialSums) {
-    for (int lane = 0; lane < kPartialSums; ++lane) {
-      if (first + lane < dims) sums[lane] += term(first + lane);
-    }
+  Index first = 0;
+  for (; first + kPartialSums <= dims; first += kPartialSums) {
+    for (int lane = 0; lane < kPartialSums; ++lane) sums[lane] += term(first + lane);
+  }
+  for (int lane = 0; lane < kPartialSums; ++lane) {
+    if (first + lane < dims) sums[lane] += term(first + lane);
   }
   for (int half = kPartialSums / 2; half > 0; half /= 2) {
     for (int lane = 0; lane < half; ++lane) sums[lane] += sums[lane + half];

@@ -16,7 +16,7 @@ constexpr Index kMostDims = Index{1} << 24;
 /// Padding is written out, so an absurd K would fill the disk with it.
 constexpr double kMostPadding = 0x1p32;
 /// Coding a row costs about as much as scoring it this many times.
-constexpr Index kQueriesToScreen = 4;
+constexpr Index kQueriesToScreen = 6;
 /// From here on, keeping the codes adds little to the whole, and later batches reuse them.
 constexpr Index kQueriesToKeepCodes = 128;
 
@@ -97,7 +97,8 @@ class Search final : public Job {
       if (gallery.shape() == Shape{0, 0}) gallery = gallery.reshaped({0, queries_.row_length()});
       if (queries_.shape() == Shape{0, 0}) queries_ = queries_.reshaped({0, problem_.dims()});
       if (queries_.row_length() != problem_.dims()) {
-        const bool is_turned = queries_.rows() == problem_.dims() || gallery.rows() == queries_.row_length();
+        const bool is_turned =
+            queries_.rows() == problem_.dims() || gallery.rows() == queries_.row_length();
         refuse("the queries in {} are {} and the gallery in {} is {}; {}", queries_.name(),
                format_shape(queries_.shape()), gallery.name(), format_shape(gallery.shape()),
                is_turned ? "transpose one so that each row is a vector"
@@ -147,8 +148,10 @@ class Search final : public Job {
     if (arguments.has("names") && context_.is_root()) {
       names_ = std::make_unique<Lines>(Lines::open(arguments.get<std::string>("names")));
       if (rows < names_->filled_size() || rows > names_->size()) {
-        refuse("{} has {} lines and the gallery has {} rows; give one name on each line, with no "
-               "header", names_->name(), names_->filled_size(), rows);
+        refuse(
+            "{} has {} lines and the gallery has {} rows; give one name on each line, with no "
+            "header",
+            names_->name(), names_->filled_size(), rows);
       }
     }
   }
@@ -159,11 +162,15 @@ class Search final : public Job {
       refuse("--method screen takes at most {} dimensions; use scan", kMostScreenedDims);
     }
     // When much of the gallery is wanted, most rows must be scored anyway.
-    const bool is_selective = !top_ || problem_.top * 16 <= problem_.gallery.rows() || has_threshold();
+    const bool is_selective =
+        !top_ || problem_.top * 16 <= problem_.gallery.rows() || has_threshold();
     if (asked == "screen" || (asked == "auto" && can_screen && serves_)) {
       problem_.method = Method::Screen;
-    } else if (asked == "auto" && can_screen && is_selective && queries_.rows() >= kQueriesToScreen) {
-      const bool keeps_codes = queries_.rows() >= kQueriesToKeepCodes || context_.resources().gpu != nullptr;
+    } else if (asked == "auto" && can_screen && is_selective &&
+               queries_.rows() >= kQueriesToScreen) {
+      const bool keeps_codes = queries_.rows() >= kQueriesToKeepCodes ||
+                               problem_.gallery.size() <= kMiB ||
+                               context_.resources().gpu != nullptr;
       problem_.method = keeps_codes ? Method::Screen : Method::ScreenInPassing;
     }
     context_.findings().method = problem_.method == Method::Scan ? "scan" : "screen";
@@ -172,12 +179,13 @@ class Search final : public Job {
   void check_gallery() {
     const Range unchecked = engine_->unchecked_rows();
     const Index step = ceil_div(4 * kKiB, problem_.dims());
-    context_.parallel(unchecked, step, context_.resources().threads, [&](Range rows, int /*worker*/) {
-      std::vector<double> scratch;
-      problem_.check_rows(problem_.gallery, rows.begin, problem_.gallery.read(rows, scratch));
-      std::vector<std::uint8_t> allowed(rows.size());
-      problem_.read_allowed(rows, allowed);
-    });
+    context_.parallel(
+        unchecked, step, context_.resources().threads, [&](Range rows, int /*worker*/) {
+          std::vector<double> scratch;
+          problem_.check_rows(problem_.gallery, rows.begin, problem_.gallery.read(rows, scratch));
+          std::vector<std::uint8_t> allowed(rows.size());
+          problem_.read_allowed(rows, allowed);
+        });
   }
 
   /// A threshold such as 0.8 is usually meant for unit vectors.
@@ -190,11 +198,14 @@ class Search final : public Job {
     const Range shard = context_.findings().shard;
     std::vector<double> scratch;
     for (Index row = shard.begin; row < shard.end; row += ceil_div(shard.size(), 16)) {
-      const double length = std::sqrt(squared_length(gallery.read({row, row + 1}, scratch).data(), problem_.dims()));
+      const double length =
+          std::sqrt(squared_length(gallery.read({row, row + 1}, scratch).data(), problem_.dims()));
       if (length > 0 && std::abs(length - 1) > 0.01) {
-        context_.findings().notes = {fmt::format(
-            "the threshold left {} matches, and the rows are not of unit length (row {} has {:.3g}); "
-            "for a similarity between -1 and 1, use --metric cosine", matches, row, length)};
+        context_.findings().notes = {
+            fmt::format("the threshold left {} matches, and the rows are not of unit length (row "
+                        "{} has {:.3g}); "
+                        "for a similarity between -1 and 1, use --metric cosine",
+                        matches, row, length)};
         return;
       }
     }
@@ -223,14 +234,24 @@ JobSpec job_spec() {
        "    --names names.txt --out found",
        "echo '[0.1, 0.7, 0.2]' | shardrun search --gallery points.npy --queries - --metric l2"},
       {
-          {.name = "gallery", .kind = Kind::Array, .value = "ARRAY",
-           .help = "The rows to search, [N,D]", .required = true},
-          {.name = "queries", .kind = Kind::Array, .value = "ARRAY",
-           .help = "[Q,D] or [D]; - answers each line of standard input", .takes_requests = true},
-          {"self", Kind::Flag, "", "Search the gallery against itself, leaving out each row's own index"},
+          {.name = "gallery",
+           .kind = Kind::Array,
+           .value = "ARRAY",
+           .help = "The rows to search, [N,D]",
+           .required = true},
+          {.name = "queries",
+           .kind = Kind::Array,
+           .value = "ARRAY",
+           .help = "[Q,D] or [D]; - answers each line of standard input",
+           .takes_requests = true},
+          {"self", Kind::Flag, "",
+           "Search the gallery against itself, leaving out each row's own index"},
           {"metric", Kind::Choice, "dot|cosine|l2", "The score; l2 is the distance", "dot"},
-          {.name = "top", .kind = Kind::Integer, .value = "K",
-           .help = "Keep each query's best K (default: 10, unless --threshold is given)", .least = 1},
+          {.name = "top",
+           .kind = Kind::Integer,
+           .value = "K",
+           .help = "Keep each query's best K (default: 10, unless --threshold is given)",
+           .least = 1},
           {"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"},
           {"names", Kind::Path, "FILE", "A name for each gallery row, one on a line"},
           {"allow", Kind::Array, "ARRAY", "A mask [N] of the rows that may match"},

@@ -13,12 +13,21 @@ const std::vector<Option>& common_options() {
       {"format", Kind::Choice, "npy|csv", "The format of the outputs", "npy"},
       {"overwrite", Kind::Flag, "", "Replace an earlier run's DIR"},
       {"backend", Kind::Choice, "auto|cpu|cuda", "auto takes GPUs if every rank has one", "auto"},
-      {.name = "threads", .kind = Kind::Integer, .value = "N",
-       .help = "Per rank (default: its fair share of the cores)", .least = 1, .most = 1024},
+      {.name = "threads",
+       .kind = Kind::Integer,
+       .value = "N",
+       .help = "Per rank (default: its fair share of the cores)",
+       .least = 1,
+       .most = 1024},
       {"memory", Kind::Size, "SIZE",
        "Cap on a rank's working memory, such as 512M or 70G (default: most of what is free)"},
-      {.name = "repeat", .kind = Kind::Integer, .value = "N", .help = "Compute N times, for timing",
-       .fallback = "1", .least = 1, .most = 1'000'000},
+      {.name = "repeat",
+       .kind = Kind::Integer,
+       .value = "N",
+       .help = "Compute N times, for timing",
+       .fallback = "1",
+       .least = 1,
+       .most = 1'000'000},
       {"quiet", Kind::Flag, "", "No progress or summary"},
       {"help", Kind::Flag, "", "Show this help"},
   };
@@ -26,7 +35,8 @@ const std::vector<Option>& common_options() {
 }
 
 /// Values stay text here: cxxopts' own conversions accept "0,8" as 0.
-void declare(cxxopts::Options& parser, const std::string& group, const std::vector<Option>& options) {
+void declare(cxxopts::Options& parser, const std::string& group,
+             const std::vector<Option>& options) {
   for (const Option& option : options) {
     std::string help = option.help;
     if (!option.fallback.empty()) help += fmt::format(" (default: {})", option.fallback);
@@ -88,7 +98,8 @@ void parse_options(std::span<const char* const> words, Command& command) {
     command.arguments = given(result, spec.options);
     const Arguments common = given(result, common_options());
     if (!result.unmatched().empty()) {
-      refuse("'{}' is not an option; see `shardrun {} --help`", result.unmatched().front(), spec.name);
+      refuse("'{}' is not an option; see `shardrun {} --help`", result.unmatched().front(),
+             spec.name);
     }
     command.common = common.resolve(common_options());
     if (!common.has("out") && command.generates()) refuse("generate needs --out DIR");

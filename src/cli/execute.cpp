@@ -38,12 +38,14 @@ void write_csv(const fs::path& path, const std::function<void(Table&)>& fill) {
   StreamTable table(file.get(), path, ',');
   fill(table);
   table.finish();
-  if (std::fclose(file.release()) != 0) fail("cannot write {}: {}", path.string(), system_message());
+  if (std::fclose(file.release()) != 0)
+    fail("cannot write {}: {}", path.string(), system_message());
 }
 
 void store(const Job& job, const NpyOutputs& outputs, const fs::path& folder, bool as_csv) {
   if (!job.table_name().empty() && (as_csv || job.table_is_needed())) {
-    write_csv(folder / (job.table_name() + ".csv"), [&](Table& table) { job.present(outputs, table); });
+    write_csv(folder / (job.table_name() + ".csv"),
+              [&](Table& table) { job.present(outputs, table); });
   }
   if (!as_csv) return;
   for (const std::string& name : outputs.names()) {
@@ -67,7 +69,8 @@ std::string follow_up_command(const Command& command) {
   std::string line = "shardrun " + command.entry->job.name;
   for (const std::string& word : command.spec->follow_up) {
     const std::string file = word.substr(1) + "." + command.common.get<std::string>("format");
-    line += " " + shell_quoted(word.starts_with('@') ? (fs::path(command.out()) / file).string() : word);
+    line += " " +
+            shell_quoted(word.starts_with('@') ? (fs::path(command.out()) / file).string() : word);
   }
   return line;
 }

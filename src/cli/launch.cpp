@@ -22,7 +22,8 @@ bool is_set(const char* name) {
 /// The first of these variables that is set, as a number.
 int number_from(std::initializer_list<const char*> names, int fallback) {
   for (const char* name : names) {
-    if (const char* text = std::getenv(name)) return static_cast<int>(std::strtol(text, nullptr, 10));
+    if (const char* text = std::getenv(name))
+      return static_cast<int>(std::strtol(text, nullptr, 10));
   }
   return fallback;
 }
@@ -92,15 +93,18 @@ int launcher_rank() {
 
 void check_world(int world_size) {
   if (launcher_size() != 0 && launcher_size() != world_size) {
-    refuse("the launcher started {} tasks, but MPI sees {}; use `srun --mpi=pmix`, or the mpirun "
-           "that shardrun was built with", launcher_size(), world_size);
+    refuse(
+        "the launcher started {} tasks, but MPI sees {}; use `srun --mpi=pmix`, or the mpirun "
+        "that shardrun was built with",
+        launcher_size(), world_size);
   }
 }
 
 std::optional<Screen> screen_of(int descriptor) {
   // mpirun gives its ranks a pseudo-terminal even when its own output goes to a file.
   std::string link = fmt::format("/proc/self/fd/{}", descriptor);
-  if (is_set("OMPI_COMM_WORLD_SIZE")) link = fmt::format("/proc/{}/fd/{}", find_mpirun(), descriptor);
+  if (is_set("OMPI_COMM_WORLD_SIZE"))
+    link = fmt::format("/proc/{}/fd/{}", find_mpirun(), descriptor);
   std::error_code ignored;
   const std::string device = std::filesystem::read_symlink(link, ignored);
   if (!device.starts_with("/dev/pts/") && !device.starts_with("/dev/tty")) return std::nullopt;

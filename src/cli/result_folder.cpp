@@ -30,7 +30,7 @@ fs::path nearest_existing(fs::path folder) {
 }
 
 dev_t device_of(const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   stat(path.c_str(), &status);
   return status.st_dev;
 }
@@ -39,7 +39,9 @@ dev_t device_of(const fs::path& path) {
 
 ResultFolder::ResultFolder(const std::string& target, bool overwrite,
                            const std::vector<std::string>& inputs)
-    : shown_(target), target_(target.empty() ? fs::path() : resolved(target)), overwrite_(overwrite) {
+    : shown_(target),
+      target_(target.empty() ? fs::path() : resolved(target)),
+      overwrite_(overwrite) {
   if (!target.empty()) {
     for (const std::string& input : inputs) {
       if (resolved(input).parent_path() == target_ && fs::exists(input)) {
@@ -83,7 +85,8 @@ void ResultFolder::require_replaceable() const {
     const std::string name = entry.path().filename();
     if (!fs::is_regular_file(entry.symlink_status()) ||
         std::find(ours.begin(), ours.end(), name) == ours.end()) {
-      refuse("--out {} holds {}, which shardrun did not write; choose another folder", shown_, name);
+      refuse("--out {} holds {}, which shardrun did not write; choose another folder", shown_,
+             name);
     }
   }
   if (!overwrite_) refuse("--out {} holds an earlier run; add --overwrite to replace it", shown_);
@@ -91,7 +94,8 @@ void ResultFolder::require_replaceable() const {
 
 std::vector<std::string> ResultFolder::files() const {
   std::vector<std::string> names;
-  for (const auto& entry : fs::directory_iterator(staging_)) names.push_back(entry.path().filename());
+  for (const auto& entry : fs::directory_iterator(staging_))
+    names.push_back(entry.path().filename());
   std::sort(names.begin(), names.end());
   return names;
 }
@@ -101,7 +105,8 @@ void ResultFolder::commit() {
   fs::create_directories(target_.parent_path());
   if (!fs::exists(target_)) return fs::rename(staging_, target_);
   fs::permissions(staging_, fs::status(target_).permissions());
-  if (renameat2(AT_FDCWD, staging_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
+  if (renameat2(AT_FDCWD, staging_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0)
+    return;
 
   // NFS and Lustre cannot exchange. Between the two steps the holder has the only good copy.
   remove_on_signal("");

@@ -33,7 +33,8 @@ void Terminal::progress(const std::string& stage, double fraction) {
   std::string bar = fmt::format("{} [{:<{}}] {:3.0f}%", stage,
                                 std::string(static_cast<std::size_t>(fraction * kWidth), '#'),
                                 kWidth, 100 * fraction);
-  if (fraction > 0.01) bar += fmt::format(", {:.0f} s left", (now - stage_start_) * (1 / fraction - 1));
+  if (fraction > 0.01)
+    bar += fmt::format(", {:.0f} s left", (now - stage_start_) * (1 / fraction - 1));
   std::cerr << (on_screen ? "\r" + bar + "\033[K" : bar + "\n");
   bar_shown_ = on_screen;
 }
@@ -80,10 +81,9 @@ void Terminal::summarise(const Report& report, const std::string& folder) {
   lines.push_back(fmt::format("{} on {} ({}): {} of {}, method {}", report.job, report.backend,
                               report.backend_reason, counted(report.ranks.size(), "rank"),
                               counted(root.threads, "thread"), root.findings.method));
-  lines.push_back(fmt::format("seconds: load {:.3f}, prepare {:.3f}, run {:.3f}, write {:.3f}",
-                              seconds.load, seconds.prepare,
-                              *std::min_element(seconds.runs.begin(), seconds.runs.end()),
-                              seconds.write));
+  lines.push_back(fmt::format(
+      "seconds: load {:.3f}, prepare {:.3f}, run {:.3f}, write {:.3f}", seconds.load,
+      seconds.prepare, *std::min_element(seconds.runs.begin(), seconds.runs.end()), seconds.write));
   for (const std::string& note : root.findings.notes) lines.push_back("note: " + note);
   if (!folder.empty()) lines.push_back("wrote " + folder);
   for (const std::string& line : lines) std::cerr << printable(line) + '\n';

@@ -60,7 +60,8 @@ void Device::release(std::byte* data, Index bytes) noexcept {
 }
 
 void Device::zero(std::span<std::byte> on_card) const {
-  if (!on_card.empty()) check(cudaMemsetAsync(on_card.data(), 0, on_card.size(), stream_), "clear memory");
+  if (!on_card.empty())
+    check(cudaMemsetAsync(on_card.data(), 0, on_card.size(), stream_), "clear memory");
 }
 
 void Device::copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const {
@@ -73,7 +74,8 @@ void Device::multiply(const std::int8_t* left, Index rows, const std::int8_t* ri
   blas_->multiply(left, rows, right, columns, length, out);
 }
 
-void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from) {
+void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,
+                      int from) {
   if (nccl_) {
     wait();  // NCCL's patience is for the transfer alone.
     return nccl_->exchange(sent, to, received, from);

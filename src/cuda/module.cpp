@@ -15,8 +15,9 @@ Card describe(int ordinal) {
     card.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   }
   if (10 * properties.major + properties.minor < SHARDRUN_LEAST_ARCHITECTURE) {
-    card.problem = fmt::format("{} has compute capability {}.{}, and this build needs {:.1f}", card.name,
-                               properties.major, properties.minor, SHARDRUN_LEAST_ARCHITECTURE / 10.0);
+    card.problem =
+        fmt::format("{} has compute capability {}.{}, and this build needs {:.1f}", card.name,
+                    properties.major, properties.minor, SHARDRUN_LEAST_ARCHITECTURE / 10.0);
   } else if (properties.memoryPoolsSupported == 0) {
     card.problem = card.name + " does not support memory pools";
   }

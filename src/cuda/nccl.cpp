@@ -31,7 +31,9 @@ Nccl::Nccl(Team& team, cudaStream_t stream) : team_(team), stream_(stream) {
 
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
-  guarded([&] { settle(ncclCommInitRankConfig(&communicator_, team.size(), id, team.rank(), &config)); });
+  guarded([&] {
+    settle(ncclCommInitRankConfig(&communicator_, team.size(), id, team.rank(), &config));
+  });
 }
 
 Nccl::~Nccl() {
@@ -61,7 +63,8 @@ void Nccl::settle(ncclResult_t status, const std::function<bool()>& is_done) {
   }
 }
 
-void Nccl::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from) {
+void Nccl::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,
+                    int from) {
   guarded([&] {
     team_.roll_call();
     require_under_way(ncclGroupStart());
@@ -69,7 +72,8 @@ void Nccl::exchange(std::span<const std::byte> sent, int to, std::span<std::byte
       require_under_way(ncclSend(sent.data(), sent.size(), ncclUint8, to, communicator_, stream_));
     }
     if (from != Team::kNobody) {
-      require_under_way(ncclRecv(received.data(), received.size(), ncclUint8, from, communicator_, stream_));
+      require_under_way(
+          ncclRecv(received.data(), received.size(), ncclUint8, from, communicator_, stream_));
     }
     settle(ncclGroupEnd(), [&] {
       const cudaError_t state = cudaStreamQuery(stream_);

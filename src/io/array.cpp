@@ -80,7 +80,8 @@ Array Array::over(std::string name, DType dtype, Shape shape, const void* data,
 
 Array Array::reshaped(Shape shape) const {
   if (element_count(shape) != size()) {
-    refuse("{} is {}, which cannot be read as {}", name_, format_shape(shape_), format_shape(shape));
+    refuse("{} is {}, which cannot be read as {}", name_, format_shape(shape_),
+           format_shape(shape));
   }
   return {name_, dtype_, std::move(shape), source_};
 }
@@ -104,8 +105,8 @@ void Array::prefetch(Index row) const {
 }
 
 void Array::require_finite(Index first, std::span<const double> values) const {
-  const auto bad =
-      std::find_if(values.begin(), values.end(), [](double value) { return !std::isfinite(value); });
+  const auto bad = std::find_if(values.begin(), values.end(),
+                                [](double value) { return !std::isfinite(value); });
   if (bad == values.end()) return;
   const Index element = first + (bad - values.begin());
   refuse("{}, row {}{}: the value is {} (counting from 0); remove or replace it", name_,

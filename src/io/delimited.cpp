@@ -54,7 +54,8 @@ class DelimitedSource final : public Source {
 
   void parse(Range elements) const {
     const Index page_values = page_rows_ * width();
-    for (Index number = elements.begin / page_values; number * page_values < elements.end; ++number) {
+    for (Index number = elements.begin / page_values; number * page_values < elements.end;
+         ++number) {
       Page& page = pages_[number];
       const std::scoped_lock lock(page.mutex);
       if (page.parsed) continue;

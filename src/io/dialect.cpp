@@ -86,14 +86,18 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
     if (!is_header(fields, last)) break;
     // Of a title, names and units, the names are the first line that fills the most cells.
     const auto filled = [&](const std::vector<std::string_view>& cells) {
-      return cells.size() > last.size() ? -1 : std::ssize(cells) - std::count(cells.begin(), cells.end(), "");
+      return cells.size() > last.size()
+                 ? -1
+                 : std::ssize(cells) - std::count(cells.begin(), cells.end(), "");
     };
     const bool is_named = std::find(fields.begin(), fields.end(), selector) != fields.end();
     if (filled(fields) > filled(header) || (is_named && !selector.empty())) header = fields;
   }
   if (first_row == lines.size() && lines.size() > 1) {
-    refuse("{}, line {}: found no row of numbers in '{}'; separate them by commas, semicolons, "
-           "tabs or blanks", path_, cursor.line, excerpt(lines.back()));
+    refuse(
+        "{}, line {}: found no row of numbers in '{}'; separate them by commas, semicolons, "
+        "tabs or blanks",
+        path_, cursor.line, excerpt(lines.back()));
   }
   cursor = starts[first_row];
   field_count_ = std::ssize(fields);
@@ -176,8 +180,10 @@ bool Dialect::is_header(const std::vector<std::string_view>& fields,
   if (first == 1) return fields.front().empty() || is_value(below.front());
   const auto is_whole = [](std::string_view field) { return field.find_first_of(".,") == kNone; };
   if (fields.size() > 1 && !std::all_of(below.begin(), below.end(), is_whole)) {
-    refuse("{}: the first line counts 0, 1, 2, ..., so it may be pandas' column labels or a row; "
-           "save with header=False, or put a line of names above it", path_);
+    refuse(
+        "{}: the first line counts 0, 1, 2, ..., so it may be pandas' column labels or a row; "
+        "save with header=False, or put a line of names above it",
+        path_);
   }
   return false;
 }
@@ -186,13 +192,14 @@ void Dialect::select(const std::string& selector, const std::vector<std::string_
   const bool has_names = std::ssize(header) == field_count_;
   columns_ = {0, field_count_};
   if (selector.empty()) {
-    const bool has_index =
-        field_count_ > 1 && !header.empty() &&
-        (has_names ? header.front().empty() || header.front() == "Unnamed: 0"
-                   : field_count_ > 2 && std::ssize(header) == field_count_ - 1);
+    const bool has_index = field_count_ > 1 && !header.empty() &&
+                           (has_names ? header.front().empty() || header.front() == "Unnamed: 0"
+                                      : field_count_ > 2 && std::ssize(header) == field_count_ - 1);
     if (has_index) {
-      refuse("{0}: the first column has no name, so it may be an index; use {0}:1-{1} to leave it "
-             "out, or {0}:0-{1} to keep it", path_, field_count_ - 1);
+      refuse(
+          "{0}: the first column has no name, so it may be an index; use {0}:1-{1} to leave it "
+          "out, or {0}:0-{1} to keep it",
+          path_, field_count_ - 1);
     }
     return;
   }
@@ -212,7 +219,8 @@ void Dialect::settle_commas(TextCursor cursor) {
   std::string doubt;
   std::vector<std::string_view> fields;
   std::string_view content;
-  for (std::size_t seen = 0; (seen < kSampleLines || !doubt.empty()) && cursor.next(content); ++seen) {
+  for (std::size_t seen = 0; (seen < kSampleLines || !doubt.empty()) && cursor.next(content);
+       ++seen) {
     split(content, fields);
     for (Index i = columns_.begin; i < std::min(columns_.end, std::ssize(fields)); ++i) {
       if (fields[i].find(',') == kNone) continue;
@@ -221,8 +229,10 @@ void Dialect::settle_commas(TextCursor cursor) {
     }
   }
   if (!doubt.empty()) {
-    refuse("{}, {} may have a decimal comma or a thousands separator; write plain numbers with "
-           "decimal points", path_, doubt);
+    refuse(
+        "{}, {} may have a decimal comma or a thousands separator; write plain numbers with "
+        "decimal points",
+        path_, doubt);
   }
   decimal_comma_ = false;
 }
@@ -237,13 +247,16 @@ void Dialect::parse(std::string_view content, Index line, std::span<double> out,
   for (Index column = columns_.begin; column < columns_.end; ++column) {
     const std::string_view field = fields[column];
     if (decimal_comma_ && field.find('.') != kNone) {
-      refuse("{}, line {}: '{}' has a point, and other values have decimal commas; use one mark "
-             "and no thousands separators", path_, line, excerpt(field));
+      refuse(
+          "{}, line {}: '{}' has a point, and other values have decimal commas; use one mark "
+          "and no thousands separators",
+          path_, line, excerpt(field));
     }
     if (!to_number(field, out[column - columns_.begin])) {
-      refuse("{0}, line {1}, column {2}: '{3}' is not a plain number; correct it, or select the "
-             "columns of numbers as in {0}:FIRST-LAST (counting from 0)",
-             path_, line, column, excerpt(field));
+      refuse(
+          "{0}, line {1}, column {2}: '{3}' is not a plain number; correct it, or select the "
+          "columns of numbers as in {0}:FIRST-LAST (counting from 0)",
+          path_, line, column, excerpt(field));
     }
   }
 }

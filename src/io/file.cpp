@@ -22,7 +22,7 @@ std::string system_message() {
 File File::for_reading(const std::string& path) {
   // O_NONBLOCK, or opening a pipe would wait for its writer.
   File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
-  struct stat status {};
+  struct stat status{};
   if (file.descriptor_ < 0 || fstat(file.descriptor_, &status) != 0) {
     refuse("cannot read {}: {}; check the path, which every rank must see", path, system_message());
   }
@@ -56,7 +56,7 @@ File::~File() {
 }
 
 Index File::size() const {
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail("cannot read {}: {}", name_, system_message());
   return status.st_size;
 }

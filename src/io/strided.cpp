@@ -2,27 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstring>
 #include <tuple>
 
+#include "io/half.hpp"
+
 namespace shardrun {
 namespace {
-
-struct Half {
-  std::uint16_t bits;
-
-  /// Without branches, so that loops over it vectorise.
-  explicit operator float() const {
-    const std::int32_t magnitude = bits & 0x7FFF;
-    const std::int32_t rebias = magnitude >= 0x7C00 ? 224 << 23 : 112 << 23;
-    const std::int32_t normal = (magnitude << 13) + rebias;
-    const auto subnormal = std::bit_cast<std::int32_t>(static_cast<float>(magnitude) * 0x1p-24F);
-    const std::int32_t is_small = magnitude < 0x0400 ? -1 : 0;
-    const std::uint32_t value = (subnormal & is_small) | (normal & ~is_small);
-    return std::bit_cast<float>(value | ((bits & 0x8000U) << 16U));
-  }
-};
 
 /// Calls `visit` with a value of the C++ type that stores `dtype`; false if there is none.
 template <class Visit>
@@ -30,7 +16,9 @@ bool with_stored_type(DType dtype, const Visit& visit) {
   if (dtype == DType{'b', 1}) dtype.kind = 'u';
   if (dtype == DType{'f', 2}) return visit(Half{}), true;
   return std::apply(
-      [&](auto... type) { return ((dtype == kDType<decltype(type)> && (visit(type), true)) || ...); },
+      [&](auto... type) {
+        return ((dtype == kDType<decltype(type)> && (visit(type), true)) || ...);
+      },
       std::tuple<float, double, long double, std::int8_t, std::uint8_t, std::int16_t, std::uint16_t,
                  std::int32_t, std::uint32_t, std::int64_t, std::uint64_t>());
 }
@@ -94,7 +82,8 @@ const std::byte* StridedSource::address(Index element) const {
 
 const std::byte* StridedSource::view(Range elements) const {
   const Index run = layout_.shape.back();
-  const bool in_one_run = layout_.shape.size() == 1 || elements.begin % run + elements.size() <= run;
+  const bool in_one_run =
+      layout_.shape.size() == 1 || elements.begin % run + elements.size() <= run;
   if (layout_.swapped || layout_.strides.back() != layout_.dtype.bytes || !in_one_run) {
     return nullptr;
   }
@@ -113,8 +102,16 @@ void StridedSource::convert(Index first, std::span<T> out) const {
     const std::byte* from = address(first + done);
     T* to = &out[done];
     Index runs = 1;
+    if constexpr (std::is_same_v<Stored, Half> && std::is_same_v<T, float> && !kSwapped) {
+      if (stride == kBytes<Stored>) {
+        widen_halves(from, {to, static_cast<std::size_t>(count)});
+        done += count;
+        continue;
+      }
+    }
     if (stride == kBytes<Stored>) {
-      for (Index i = 0; i < count; ++i) to[i] = load<T, Stored, kSwapped>(from + i * kBytes<Stored>);
+      for (Index i = 0; i < count; ++i)
+        to[i] = load<T, Stored, kSwapped>(from + i * kBytes<Stored>);
     } else {
       // In a Fortran-order matrix, neighbouring rows share their cache lines.
       if (layout_.shape.size() == 2 && count == run) runs = std::min(left / run, kRunsAtOnce);

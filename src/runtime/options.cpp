@@ -57,7 +57,8 @@ Arguments::Value parse(const Option& option, const std::string& text) {
     }
     case Kind::Array:
       if (text != "-") return Array::open(text);
-      if (!option.takes_requests) refuse("--{} cannot read standard input; name a file", option.name);
+      if (!option.takes_requests)
+        refuse("--{} cannot read standard input; name a file", option.name);
       return text;
     default:
       return text;
@@ -79,7 +80,8 @@ void check(const Option& option, const Arguments::Value& value) {
       if (*whole > option.most) refuse("--{} must be at most {}", option.name, option.most);
       return;
     case Kind::Real:
-      if (real == nullptr || !std::isfinite(*real)) refuse("--{} needs a finite number", option.name);
+      if (real == nullptr || !std::isfinite(*real))
+        refuse("--{} needs a finite number", option.name);
       return;
     case Kind::Choice:
       for (std::string_view choices = option.value; !choices.empty() && text != nullptr;) {
@@ -126,7 +128,8 @@ Arguments Arguments::resolve(const std::vector<Option>& options) const {
     }
     Value value = has(option.name) ? values_.at(option.name) : option.fallback;
     if (const auto* text = std::get_if<std::string>(&value)) value = parse(option, *text);
-    if (const auto* whole = std::get_if<Index>(&value); whole != nullptr && option.kind == Kind::Real) {
+    if (const auto* whole = std::get_if<Index>(&value);
+        whole != nullptr && option.kind == Kind::Real) {
       value = static_cast<double>(*whole);
     }
     check(option, value);

@@ -39,8 +39,8 @@ std::vector<Card> usable_cards(std::string& problem) {
 
 std::vector<Seat> exchange_seats(Team& team, const Seat& own) {
   if (team.size() == 1) return {own};
-  const auto packed = nlohmann::json::to_cbor(
-      nlohmann::json::array({own.host.name, own.host.cores, own.uuids, own.problem, own.nccl_host}));
+  const auto packed = nlohmann::json::to_cbor(nlohmann::json::array(
+      {own.host.name, own.host.cores, own.uuids, own.problem, own.nccl_host}));
   std::vector<Seat> seats;
   for (const auto& text : team.all_gather({packed.begin(), packed.end()})) {
     const auto fields = nlohmann::json::from_cbor(text);
@@ -118,8 +118,8 @@ Placement place(Team& team, const Settings& settings, bool job_uses_gpu) {
       least_on_any_rank(team, kShareOfFreeHostMemory * static_cast<double>(own.host.free_memory) /
                                   static_cast<double>(neighbours.size()));
 
-  const auto without = std::find_if(seats.begin(), seats.end(),
-                                    [](const Seat& seat) { return seat.uuids.empty(); });
+  const auto without =
+      std::find_if(seats.begin(), seats.end(), [](const Seat& seat) { return seat.uuids.empty(); });
   if (without == seats.end()) {
     open_card(team, settings, seats, cards, placement);
     return placement;

@@ -17,8 +17,11 @@ std::string dump(const Json& json, int indent) {
 }
 
 Json encode(const Seconds& seconds) {
-  return {{"load", seconds.load},   {"prepare", seconds.prepare}, {"runs", seconds.runs},
-          {"write", seconds.write}, {"total", seconds.total}};
+  return {{"load", seconds.load},
+          {"prepare", seconds.prepare},
+          {"runs", seconds.runs},
+          {"write", seconds.write},
+          {"total", seconds.total}};
 }
 
 Json encode(const RankReport& rank) {
@@ -38,13 +41,14 @@ Json encode(const RankReport& rank) {
 
 RankReport decode(const Json& json) {
   const Json& seconds = json["seconds"];
-  RankReport rank{json["host"],
-                  json["device"],
-                  json["threads"],
-                  json["peak_memory"],
-                  json["peak_device_memory"],
-                  {seconds["load"], seconds["prepare"], seconds["runs"], seconds["write"], seconds["total"]},
-                  {json["method"], {json["shard"][0], json["shard"][1]}, json["inputs"], json["notes"], {}}};
+  RankReport rank{
+      json["host"],
+      json["device"],
+      json["threads"],
+      json["peak_memory"],
+      json["peak_device_memory"],
+      {seconds["load"], seconds["prepare"], seconds["runs"], seconds["write"], seconds["total"]},
+      {json["method"], {json["shard"][0], json["shard"][1]}, json["inputs"], json["notes"], {}}};
   for (const auto& detail : json["details"].items()) {
     if (detail.value().is_string()) {
       rank.findings.details[detail.key()] = detail.value().get<std::string>();
@@ -63,7 +67,8 @@ std::vector<RankReport> exchange_reports(Team& team, const RankReport& own) {
   json["inputs"] = own.findings.inputs;
   json["notes"] = own.findings.notes;
   std::vector<RankReport> ranks;
-  for (const auto& text : team.all_gather(dump(json, -1))) ranks.push_back(decode(Json::parse(text)));
+  for (const auto& text : team.all_gather(dump(json, -1)))
+    ranks.push_back(decode(Json::parse(text)));
   return ranks;
 }
 

@@ -85,8 +85,8 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
       seconds.runs.push_back(time([&] { job->run(); }));
     }
     seconds.write = context.write_seconds() + time([&] {
-      if (finish && team.is_root()) finish(*job);
-    });
+                      if (finish && team.is_root()) finish(*job);
+                    });
     seconds.total = whole.seconds();
 
     report.job = spec.name;

@@ -46,12 +46,17 @@ TEST_F(Command, FindsThePublishedSiftNeighbours) {
   const std::string data = SHARDRUN_SOURCE_DIR "/../shared/data/";
   if (!std::filesystem::exists(data)) GTEST_SKIP() << "the SIFT sample is not beside the project";
   for (const char* method : {"scan", "screen"}) {
-    ok(fmt::format("mpirun -n 2 shardrun search --gallery {0}sift-5k.bvecs --queries {0}sift-queries.tsv --metric l2 "
-                   "--top 3 --method {1} --memory 64K --out found --overwrite", data, method));
+    ok(
+        fmt::format("mpirun -n 2 shardrun search --gallery {0}sift-5k.bvecs --queries "
+                    "{0}sift-queries.tsv --metric l2 "
+                    "--top 3 --method {1} --memory 64K --out found --overwrite",
+                    data, method));
     EXPECT_THAT(Array::open(folder.path("found/indices.npy")).to_vector<Index>(),
                 ElementsAre(3030, 4078, 3163, 2725, 923, 3637, 761, 1045, 4905));
-    EXPECT_THAT(Array::open(folder.path("found/scores.npy")).to_vector<double>(),
-                testing::Pointwise(testing::DoubleNear(5e-4), {239.332, 240.002, 244.504, 291.983, 296.987, 298.585, 194.286, 212.695, 215.244}));
+    EXPECT_THAT(
+        Array::open(folder.path("found/scores.npy")).to_vector<double>(),
+        testing::Pointwise(testing::DoubleNear(5e-4), {239.332, 240.002, 244.504, 291.983, 296.987,
+                                                       298.585, 194.286, 212.695, 215.244}));
   }
 }
 
@@ -72,18 +77,22 @@ TEST_F(Command, CutsResultsOnlyWhenTheyReallyGoToATerminal) {
 }
 
 TEST_F(Command, GeneratePrintsACommandThatRuns) {
-  EXPECT_THAT(ok(R"sh(eval "$(mpirun -n 3 shardrun generate search --rows 999 --format csv --out "it's here")")sh"),
-              HasSubstr("\t0.8"));
+  EXPECT_THAT(
+      ok(R"sh(eval "$(mpirun -n 3 shardrun generate search --rows 999 --format csv --out "it's here")")sh"),
+      HasSubstr("\t0.8"));
 }
 
 TEST_F(Command, ReadsFloat16BytesAndFortranOrderAlike) {
-  folder.write("half.npy", npy("<f2", "(3, 2)", bytes_of<std::uint16_t>({0x3C00, 0, 0, 0x4000, 0x4200, 0x4200})));
+  folder.write("half.npy", npy("<f2", "(3, 2)",
+                               bytes_of<std::uint16_t>({0x3C00, 0, 0, 0x4000, 0x4200, 0x4200})));
   folder.write("bytes.npy", npy("|u1", "(1, 3, 2)", bytes_of<std::uint8_t>({1, 0, 0, 2, 3, 3})));
   folder.write("fortran.npy", npy("<f4", "(3, 2)", bytes_of<float>({1, 0, 3, 0, 2, 3}), true));
   for (const char* gallery : {"half.npy", "bytes.npy", "fortran.npy"}) {
     for (const char* method : {"scan", "screen"}) {
-      EXPECT_EQ(ok(fmt::format("shardrun search --gallery {} --queries q.txt --metric l2 --method {}", gallery, method)),
-                ok(search + "--metric l2"));
+      EXPECT_EQ(
+          ok(fmt::format("shardrun search --gallery {} --queries q.txt --metric l2 --method {}",
+                         gallery, method)),
+          ok(search + "--metric l2"));
     }
   }
 }
@@ -92,10 +101,14 @@ TEST_F(Command, KeepsNamesAsText) {
   folder.write("names.txt", "=SUM(A1)\r\nZoë \"Z\", Jr\r\n\x1b[31mred\r\n");
   EXPECT_THAT(ok(search + "--names names.txt"), HasSubstr("\\x1b[31mred\n"));
   ok(search + "--names names.txt --out found --threshold 0");
-  EXPECT_THAT(folder.list("found"), ElementsAre("indices.npy", "matches.csv", "offsets.npy", "report.json", "scores.npy"));
-  EXPECT_THAT(folder.read("found/matches.csv"), testing::EndsWith("0,1,0,1,\"'=SUM(A1)\"\n0,2,1,0,\"Zoë \"\"Z\"\", Jr\"\n"));
-  EXPECT_EQ(ok("echo 0 1 | mpirun -n 2 shardrun search --gallery g.csv --queries - --metric cosine --top 1 --names names.txt"),
-            R"({"indices":[1],"scores":[1.0],"names":["Zoë \"Z\", Jr"]})" "\n");
+  EXPECT_THAT(folder.list("found"), ElementsAre("indices.npy", "matches.csv", "offsets.npy",
+                                                "report.json", "scores.npy"));
+  EXPECT_THAT(folder.read("found/matches.csv"),
+              testing::EndsWith("0,1,0,1,\"'=SUM(A1)\"\n0,2,1,0,\"Zoë \"\"Z\"\", Jr\"\n"));
+  EXPECT_EQ(ok("echo 0 1 | mpirun -n 2 shardrun search --gallery g.csv --queries - --metric cosine "
+               "--top 1 --names names.txt"),
+            R"({"indices":[1],"scores":[1.0],"names":["Zoë \"Z\", Jr"]})"
+            "\n");
   expect_refusal(search + "--names q.txt", "has 1 lines and the gallery has 3 rows");
 }
 
@@ -106,9 +119,12 @@ TEST_F(Command, AnswersARequestBeforeTheInputEnds) {
 }
 
 TEST_F(Command, CsvOutputsRoundTrip) {
-  ok(search + "--metric cosine --top 3 --out a; " + search + "--metric cosine --top 3 --out b --format csv");
-  EXPECT_THAT(folder.list("b"), ElementsAre("indices.csv", "matches.csv", "report.json", "scores.csv"));
-  EXPECT_EQ(Array::open(folder.path("b/scores.csv")).to_vector<double>(), Array::open(folder.path("a/scores.npy")).to_vector<double>());
+  ok(search + "--metric cosine --top 3 --out a; " + search +
+     "--metric cosine --top 3 --out b --format csv");
+  EXPECT_THAT(folder.list("b"),
+              ElementsAre("indices.csv", "matches.csv", "report.json", "scores.csv"));
+  EXPECT_EQ(Array::open(folder.path("b/scores.csv")).to_vector<double>(),
+            Array::open(folder.path("a/scores.npy")).to_vector<double>());
 }
 
 TEST_F(Command, ReportsTheRun) {
@@ -130,7 +146,8 @@ TEST_F(Command, StaysWithinItsMemoryCap) {
   ok("shardrun generate search --rows 2e5 --queries 20 --out d");
   const auto peak = [&](const std::string& options) {
     ok("shardrun search --backend cpu --out r --overwrite " + options);
-    return nlohmann::json::parse(folder.read("r/report.json"))["per_rank"][0]["peak_memory"].get<Index>();
+    return nlohmann::json::parse(folder.read("r/report.json"))["per_rank"][0]["peak_memory"]
+        .get<Index>();
   };
   const Index at_rest = peak("--gallery g.csv --queries q.txt");
   const std::string large = "--gallery d/gallery.npy --queries d/queries.npy --method screen ";
@@ -142,7 +159,8 @@ TEST_F(Command, StaysWithinItsMemoryCap) {
 TEST_F(Command, ReplacesOnlyItsOwnFolderAndOnlyWhenAsked) {
   ok(search + "--out found --threshold 0");
   expect_refusal(search + "--out found", "--overwrite");
-  expect_refusal("shardrun search --gallery found/scores.npy --self --out found --overwrite", "holds the input");
+  expect_refusal("shardrun search --gallery found/scores.npy --self --out found --overwrite",
+                 "holds the input");
   ok(search + "--out found --overwrite");
   EXPECT_THAT(folder.list("found"), ElementsAre("indices.npy", "report.json", "scores.npy"));
   folder.write("found/notes.txt", "mine");
@@ -157,14 +175,17 @@ TEST_F(Command, AFailureOnOneRankGivesOneMessageAndKeepsEarlierResults) {
   std::vector<float> values(2000, 1);
   values.back() = NAN;
   folder.write("bad.npy", npy("<f4", "(1000, 2)", bytes_of(values)));
-  expect_refusal("mpirun -n 3 shardrun search --gallery bad.npy --queries q.txt --out found --overwrite", "bad.npy, row 999, column 1");
+  expect_refusal(
+      "mpirun -n 3 shardrun search --gallery bad.npy --queries q.txt --out found --overwrite",
+      "bad.npy, row 999, column 1");
   EXPECT_EQ(folder.read("found/report.json"), earlier);
   EXPECT_THAT(folder.list(), ElementsAre("bad.npy", "found", "g.csv", "q.txt"));
 }
 
 TEST_F(Command, LeavesNothingBehindWhenStoppedOrOutOfSpace) {
-  const Finished stopped = sh("shardrun generate search --rows 1e8 --out big &\n"
-                              "until compgen -G '.shardrun*/new/*'; do sleep 0.01; done; kill $!; wait $!");
+  const Finished stopped =
+      sh("shardrun generate search --rows 1e8 --out big &\n"
+         "until compgen -G '.shardrun*/new/*'; do sleep 0.01; done; kill $!; wait $!");
   EXPECT_EQ(stopped.status, 1);
   const Finished full = sh("ulimit -f 100; shardrun generate search --out big");
   EXPECT_EQ(full.status, 1);
@@ -174,8 +195,10 @@ TEST_F(Command, LeavesNothingBehindWhenStoppedOrOutOfSpace) {
 
 TEST_F(Command, ShowsProgressOnLongWork) {
   EXPECT_THAT(sh("shardrun generate search --rows 1e6 --dims 8 --out d --quiet\n"
-                 "shardrun search --gallery d/gallery.npy --self --method scan --backend cpu --out r 2>log &\n"
-                 "timeout 60 sh -c 'until grep % log; do sleep 0.1; done'; kill $!; wait").out,
+                 "shardrun search --gallery d/gallery.npy --self --method scan --backend cpu --out "
+                 "r 2>log &\n"
+                 "timeout 60 sh -c 'until grep % log; do sleep 0.1; done'; kill $!; wait")
+                  .out,
               HasSubstr("search ["));
 }
 

@@ -19,12 +19,14 @@ std::string refusal_for(const std::string& text, const std::string& selector = "
 }
 
 TEST(DelimitedText, ReadsTheFormsThatPeopleSave) {
-  for (const char* text : {
-           "1.5,-2\n3,40\n", "1.5,-2\n3,4e1", "1.5, -2\r\n3, +40\r\n", "1.5,-2\r3,40\r", "1.5\t-2\n3\t40\n",
-           "  1.5   -2\n  3     40 \n", "1,5;-2\n3;40\n", "1,5\t-2\n3\t40\n", "\xEF\xBB\xBF" "1.5,-2\n3,40\n",
-           "x,y\n1.5,-2\n3,40\n", "\"a, b\",\"c\"\n\"1.5\",\"-2\"\n\"3\",\"40\"\n", "# x y\n1.5 -2\n\n3 40\n\n",
-           "Measured on Monday\n\nx;y\n1.5;-2\n;\n3;40\n", "Title,\nx,y\n1.5,-2\n3,40\n", "1.5,-2,\n3,40,\n",
-           "sep=;\nx;y\n1,5;-2\n3;40\n"}) {
+  for (const char* text :
+       {"1.5,-2\n3,40\n", "1.5,-2\n3,4e1", "1.5, -2\r\n3, +40\r\n", "1.5,-2\r3,40\r",
+        "1.5\t-2\n3\t40\n", "  1.5   -2\n  3     40 \n", "1,5;-2\n3;40\n", "1,5\t-2\n3\t40\n",
+        "\xEF\xBB\xBF"
+        "1.5,-2\n3,40\n",
+        "x,y\n1.5,-2\n3,40\n", "\"a, b\",\"c\"\n\"1.5\",\"-2\"\n\"3\",\"40\"\n",
+        "# x y\n1.5 -2\n\n3 40\n\n", "Measured on Monday\n\nx;y\n1.5;-2\n;\n3;40\n",
+        "Title,\nx,y\n1.5,-2\n3,40\n", "1.5,-2,\n3,40,\n", "sep=;\nx;y\n1,5;-2\n3;40\n"}) {
     EXPECT_THAT(values_in(text), ElementsAre(1.5, -2, 3, 40)) << text;
   }
 }
@@ -48,12 +50,16 @@ TEST(DelimitedText, NamesWhatIsAmbiguousOrWrong) {
   EXPECT_THAT(refusal_for("1,,2\n3,4,5\n"), HasSubstr("line 1, column 1"));
   EXPECT_THAT(refusal_for("1,oops\n3,4\n"), HasSubstr("line 1, column 1"));
   EXPECT_THAT(refusal_for("1,2\n#N/A,4\n"), HasSubstr("line 2"));
-  EXPECT_THAT(refusal_for(std::string("\xFF\xFE" "1\0,\0", 6)), HasSubstr("UTF-16"));
+  EXPECT_THAT(refusal_for(std::string("\xFF\xFE"
+                                      "1\0,\0",
+                                      6)),
+              HasSubstr("UTF-16"));
 }
 
 TEST(DelimitedText, ParsesOnlyTheRowsThatAreRead) {
   std::string text;
-  for (int row = 0; row < 5000; ++row) text += fmt::format("{},{}\n", row + 1, row == 100 ? "bad" : "0");
+  for (int row = 0; row < 5000; ++row)
+    text += fmt::format("{},{}\n", row + 1, row == 100 ? "bad" : "0");
   const Array array = Array::open(Folder().write("a.txt", text));
   std::vector<double> scratch;
   EXPECT_EQ(array.shape(), Shape({5000, 2}));

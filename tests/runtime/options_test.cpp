@@ -19,12 +19,22 @@ TEST(Options, ParseWholeValues) {
 }
 
 TEST(Options, RefuseValuesThatParseOnlyInPart) {
-  const std::vector<std::pair<Kind, std::string>> bad{
-      {Kind::Real, "0,8"}, {Kind::Real, "nan"}, {Kind::Real, ""}, {Kind::Integer, "10x"}, {Kind::Integer, "1.5"},
-      {Kind::Integer, "-1"}, {Kind::Integer, "99999999999999999999"}, {Kind::Size, "0"}, {Kind::Size, "1,5G"},
-      {Kind::Size, "G"}, {Kind::Choice, "a|b"}, {Kind::Path, ""}, {Kind::Array, "-"}};
+  const std::vector<std::pair<Kind, std::string>> bad{{Kind::Real, "0,8"},
+                                                      {Kind::Real, "nan"},
+                                                      {Kind::Real, ""},
+                                                      {Kind::Integer, "10x"},
+                                                      {Kind::Integer, "1.5"},
+                                                      {Kind::Integer, "-1"},
+                                                      {Kind::Integer, "99999999999999999999"},
+                                                      {Kind::Size, "0"},
+                                                      {Kind::Size, "1,5G"},
+                                                      {Kind::Size, "G"},
+                                                      {Kind::Choice, "a|b"},
+                                                      {Kind::Path, ""},
+                                                      {Kind::Array, "-"}};
   for (const auto& entry : bad) {
-    EXPECT_THAT(refusal_of([&] { parsed<Index>(entry.first, entry.second); }), testing::HasSubstr("--x"));
+    EXPECT_THAT(refusal_of([&] { parsed<Index>(entry.first, entry.second); }),
+                testing::HasSubstr("--x"));
   }
 }
 

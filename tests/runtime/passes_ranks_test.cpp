@@ -13,7 +13,8 @@ namespace {
 
 /// A context with three threads and little memory.
 struct Bench {
-  explicit Bench(Team& team = *world().team) : context(team, {3, 4 * kKiB, 4 * kKiB, nullptr, ""}, outputs, console) {}
+  explicit Bench(Team& team = *world().team)
+      : context(team, {3, 4 * kKiB, 4 * kKiB, nullptr, ""}, outputs, console) {}
 
   MemoryOutputs outputs;
   Console console;
@@ -37,9 +38,10 @@ TEST(Blocks, SharesAreWholeBlocksThatCoverEverythingOnce) {
 TEST(Map, WritesEveryRowInItsPlace) {
   Bench bench;
   bench.context.declare("rows", kDType<Index>, {1001, 2});
-  map<Index>(bench.context, {1001, 7}, "rows", 2, [](Range block, int /*worker*/, std::span<Index> rows) {
-    std::iota(rows.begin(), rows.end(), 2 * block.begin);
-  });
+  map<Index>(bench.context, {1001, 7}, "rows", 2,
+             [](Range block, int /*worker*/, std::span<Index> rows) {
+               std::iota(rows.begin(), rows.end(), 2 * block.begin);
+             });
   if (!bench.context.is_root()) return;
   std::vector<Index> expected(2002);
   std::iota(expected.begin(), expected.end(), 0);
@@ -50,7 +52,9 @@ TEST(FoldTree, RoundsAsOneRankDoes) {
   const auto term = [](Index i) { return std::sin(i) * std::pow(10, i % 13); };
   const auto sum_on = [&](Team& team, Index length) {
     Bench bench(team);
-    return fold_tree(bench.context, {length, 1}, 0.0, [&](Range block) { return term(block.begin); }, std::plus());
+    return fold_tree(
+        bench.context, {length, 1}, 0.0, [&](Range block) { return term(block.begin); },
+        std::plus());
   };
   for (const Index length : {0, 1, 6, 37, 5000}) {
     const double sum = sum_on(*world().team, length);
@@ -69,10 +73,12 @@ TEST(Collect, OrdersMoreRecordsThanFitInMemory) {
     Bench bench;
     Collector<Index> collector(bench.context, 3, 4 * kKiB);
     bench.context.parallel(bench.context.shard({kCount, 10}), 10, 3, [&](Range block, int worker) {
-      for (Index i = block.begin; i < block.end; ++i) collector.add(worker, i * multiplier % kCount);
+      for (Index i = block.begin; i < block.end; ++i)
+        collector.add(worker, i * multiplier % kCount);
     });
     std::vector<Index> all;
-    collector.finish([&](std::span<const Index> piece) { all.insert(all.end(), piece.begin(), piece.end()); });
+    collector.finish(
+        [&](std::span<const Index> piece) { all.insert(all.end(), piece.begin(), piece.end()); });
     std::vector<Index> expected(bench.context.is_root() ? kCount : 0);
     std::iota(expected.begin(), expected.end(), 0);
     EXPECT_EQ(all, expected);
@@ -95,7 +101,9 @@ TEST(Team, OneRanksErrorReachesRanksThatAreWorkingOrWaiting) {
 TEST(Placement, GivesRanksTheirOwnCardsOrMergesOverMpi) {
   const char* cards = std::getenv("STAND_IN_CARDS");
   if (cards == nullptr) GTEST_SKIP() << "needs the stand-in's known cards";
-  const Report report = run(find_job("search").job, {{"gallery", Array::of<float>("g", {1, 1}, {1})}, {"self", true}}).report;
+  const Report report =
+      run(find_job("search").job, {{"gallery", Array::of<float>("g", {1, 1}, {1})}, {"self", true}})
+          .report;
   const bool shares = std::stoi(cards) < world().team->size();
   EXPECT_EQ(report.backend, "cuda");
   if (report.ranks.size() == 1) return;

@@ -24,29 +24,35 @@ const char* cublasGetStatusString(cublasStatus_t /*status*/) {
   return "stand-in error";
 }
 
-cublasStatus_t cublasGemmEx(cublasHandle_t /*handle*/, cublasOperation_t transa, cublasOperation_t transb,
-                            int m, int n, int k, const void* alpha, const void* a, cudaDataType a_type, int lda,
-                            const void* b, cudaDataType b_type, int ldb, const void* beta, void* c,
-                            cudaDataType c_type, int ldc, cublasComputeType_t compute, cublasGemmAlgo_t /*algo*/) {
-  require(a_type == CUDA_R_8I && b_type == CUDA_R_8I && c_type == CUDA_R_32I && compute == CUBLAS_COMPUTE_32I,
+cublasStatus_t cublasGemmEx(cublasHandle_t /*handle*/, cublasOperation_t transa,
+                            cublasOperation_t transb, int m, int n, int k, const void* alpha,
+                            const void* a, cudaDataType a_type, int lda, const void* b,
+                            cudaDataType b_type, int ldb, const void* beta, void* c,
+                            cudaDataType c_type, int ldc, cublasComputeType_t compute,
+                            cublasGemmAlgo_t /*algo*/) {
+  require(a_type == CUDA_R_8I && b_type == CUDA_R_8I && c_type == CUDA_R_32I &&
+              compute == CUBLAS_COMPUTE_32I,
           "int8 inputs give int32");
   require(transa == CUBLAS_OP_T && transb == CUBLAS_OP_N, "int8 takes the TN layout");
-  require(m > 0 && n > 0 && m % 4 == 0 && k % 4 == 0 && lda % 4 == 0 && ldb % 4 == 0 && ldc % 4 == 0,
-          "int8 dimensions are multiples of 4");
+  require(
+      m > 0 && n > 0 && m % 4 == 0 && k % 4 == 0 && lda % 4 == 0 && ldb % 4 == 0 && ldc % 4 == 0,
+      "int8 dimensions are multiples of 4");
   require(lda >= k && ldb >= k && ldc >= m, "leading dimensions cover the columns");
   for (const void* matrix : {a, b, static_cast<const void*>(c)}) {
     require(reinterpret_cast<std::uintptr_t>(matrix) % 16 == 0, "matrices are aligned to 16 bytes");
   }
   const auto size = [](std::size_t stride, std::size_t columns) { return stride * columns; };
-  require(is_on_card(a, size(lda, m)) && is_on_card(b, size(ldb, n)) && is_on_card(c, 4 * size(ldc, n)),
-          "matrices lie in card memory");
-  require(*static_cast<const std::int32_t*>(alpha) == 1 && *static_cast<const std::int32_t*>(beta) == 0,
-          "the int32 factors are 1 and 0");
+  require(
+      is_on_card(a, size(lda, m)) && is_on_card(b, size(ldb, n)) && is_on_card(c, 4 * size(ldc, n)),
+      "matrices lie in card memory");
+  require(
+      *static_cast<const std::int32_t*>(alpha) == 1 && *static_cast<const std::int32_t*>(beta) == 0,
+      "the int32 factors are 1 and 0");
   for (int j = 0; j < n; ++j) {
     for (int i = 0; i < m; ++i) {
       const auto* column = static_cast<const std::int8_t*>(a) + size(lda, i);
-      static_cast<std::int32_t*>(c)[size(ldc, j) + i] =
-          std::inner_product(column, column + k, static_cast<const std::int8_t*>(b) + size(ldb, j), 0);
+      static_cast<std::int32_t*>(c)[size(ldc, j) + i] = std::inner_product(
+          column, column + k, static_cast<const std::int8_t*>(b) + size(ldb, j), 0);
     }
   }
   return CUBLAS_STATUS_SUCCESS;

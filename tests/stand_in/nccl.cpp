@@ -41,7 +41,8 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   return ncclSuccess;
 }
 
-ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int /*ranks*/, ncclUniqueId id, int /*rank*/, ncclConfig_t* config) {
+ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int /*ranks*/, ncclUniqueId id, int /*rank*/,
+                                    ncclConfig_t* config) {
   require(id.internal[NCCL_UNIQUE_ID_BYTES - 1] == kIdMark, "every rank has the root's id");
   require(config->blocking == 0, "initialisation cannot block");
   *comm = new ncclComm;
@@ -55,7 +56,8 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
   int done = 0;
-  MPI_Testall(static_cast<int>(comm->requests.size()), comm->requests.data(), &done, MPI_STATUSES_IGNORE);
+  MPI_Testall(static_cast<int>(comm->requests.size()), comm->requests.data(), &done,
+              MPI_STATUSES_IGNORE);
   if (done != 0) comm->requests.clear();
   *state = comm->in_progress || done == 0 ? ncclInProgress : ncclSuccess;
   comm->in_progress = false;
@@ -70,14 +72,18 @@ ncclResult_t ncclGroupEnd() {
   return ncclInProgress;
 }
 
-ncclResult_t ncclSend(const void* buffer, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t /*stream*/) {
+ncclResult_t ncclSend(const void* buffer, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t /*stream*/) {
   const std::size_t bytes = size_of(count, type);
-  MPI_Isend(buffer, static_cast<int>(bytes), MPI_BYTE, peer, kTag, MPI_COMM_WORLD, new_request(comm, buffer, bytes));
+  MPI_Isend(buffer, static_cast<int>(bytes), MPI_BYTE, peer, kTag, MPI_COMM_WORLD,
+            new_request(comm, buffer, bytes));
   return ncclSuccess;
 }
 
-ncclResult_t ncclRecv(void* buffer, std::size_t count, ncclDataType_t type, int peer, ncclComm_t comm, cudaStream_t /*stream*/) {
+ncclResult_t ncclRecv(void* buffer, std::size_t count, ncclDataType_t type, int peer,
+                      ncclComm_t comm, cudaStream_t /*stream*/) {
   const std::size_t bytes = size_of(count, type);
-  MPI_Irecv(buffer, static_cast<int>(bytes), MPI_BYTE, peer, kTag, MPI_COMM_WORLD, new_request(comm, buffer, bytes));
+  MPI_Irecv(buffer, static_cast<int>(bytes), MPI_BYTE, peer, kTag, MPI_COMM_WORLD,
+            new_request(comm, buffer, bytes));
   return ncclSuccess;
 }

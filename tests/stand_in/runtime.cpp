@@ -94,7 +94,8 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t* /*pool*/, const cudaMemPoolProps* p
   return cudaSuccess;
 }
 
-cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*name*/, void* /*value*/) {
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*name*/,
+                                    void* /*value*/) {
   return cudaSuccess;
 }
 
@@ -103,7 +104,8 @@ cudaError_t cudaMemPoolDestroy(cudaMemPool_t /*pool*/) {
   return cudaSuccess;
 }
 
-cudaError_t cudaMallocFromPoolAsync(void** data, std::size_t size, cudaMemPool_t /*pool*/, cudaStream_t /*stream*/) {
+cudaError_t cudaMallocFromPoolAsync(void** data, std::size_t size, cudaMemPool_t /*pool*/,
+                                    cudaStream_t /*stream*/) {
   if (posix_memalign(data, 256, size) != 0) return cudaErrorMemoryAllocation;
   std::memset(*data, 0xFF, size);  // A card's new memory is not zeroed; this reads as NaN.
   stand_in::allocations()[static_cast<char*>(*data)] = size;
@@ -111,7 +113,8 @@ cudaError_t cudaMallocFromPoolAsync(void** data, std::size_t size, cudaMemPool_t
 }
 
 cudaError_t cudaFreeAsync(void* data, cudaStream_t /*stream*/) {
-  require(stand_in::allocations().erase(static_cast<char*>(data)) == 1, "only allocations are freed");
+  require(stand_in::allocations().erase(static_cast<char*>(data)) == 1,
+          "only allocations are freed");
   std::free(data);
   return cudaSuccess;
 }
@@ -122,7 +125,8 @@ cudaError_t cudaMemsetAsync(void* data, int value, std::size_t count, cudaStream
   return cudaSuccess;
 }
 
-cudaError_t cudaMemcpyAsync(void* dst, const void* src, std::size_t count, cudaMemcpyKind kind, cudaStream_t /*stream*/) {
+cudaError_t cudaMemcpyAsync(void* dst, const void* src, std::size_t count, cudaMemcpyKind kind,
+                            cudaStream_t /*stream*/) {
   require(is_on_card(dst, count) == (kind != cudaMemcpyDeviceToHost) &&
               is_on_card(src, count) == (kind != cudaMemcpyHostToDevice),
           "a copy's pointers match its direction");

@@ -8,11 +8,14 @@
 namespace shardrun::test {
 
 Finished shell(const Folder& folder, const std::string& script) {
-  const auto parent = [](const char* path) { return std::filesystem::path(path).parent_path().string(); };
+  const auto parent = [](const char* path) {
+    return std::filesystem::path(path).parent_path().string();
+  };
   const Folder streams;
   streams.write("script", fmt::format("cd '{}'\nPATH='{}':'{}':$PATH\n{}\n", folder.path(),
                                       parent(SHARDRUN_COMMAND), parent(SHARDRUN_MPIRUN), script));
-  const int status = std::system(fmt::format("bash '{0}script' </dev/null >'{0}out' 2>'{0}err'", streams.path()).c_str());
+  const int status = std::system(
+      fmt::format("bash '{0}script' </dev/null >'{0}out' 2>'{0}err'", streams.path()).c_str());
   return {WEXITSTATUS(status), streams.read("out"), streams.read("err")};
 }
 

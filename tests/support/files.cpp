@@ -31,14 +31,16 @@ std::string Folder::read(const std::string& name) const {
 
 std::vector<std::string> Folder::list(const std::string& name) const {
   std::vector<std::string> names;
-  for (const auto& entry : fs::directory_iterator(path(name))) names.push_back(entry.path().filename());
+  for (const auto& entry : fs::directory_iterator(path(name)))
+    names.push_back(entry.path().filename());
   std::sort(names.begin(), names.end());
   return names;
 }
 
 std::string npy(const std::string& descr, const std::string& shape, const std::string& data,
                 bool fortran_order, int version) {
-  std::string header = "{'descr': '" + descr + "', 'fortran_order': " + (fortran_order ? "True" : "False") +
+  std::string header = "{'descr': '" + descr +
+                       "', 'fortran_order': " + (fortran_order ? "True" : "False") +
                        ", 'shape': " + shape + ", }";
   std::string start = std::string("\x93NUMPY") + static_cast<char>(version) + '\0';
   start.resize(version == 1 ? 10 : 12);

@@ -28,7 +28,8 @@ struct Outcome {
 };
 
 /// Collective. The backend in `settings` is replaced by the world's.
-Outcome run(const JobSpec& spec, const Arguments& arguments, Settings settings = {}, Console* console = nullptr);
+Outcome run(const JobSpec& spec, const Arguments& arguments, Settings settings = {},
+            Console* console = nullptr);
 
 /// The message of the refusal that `action` throws; it fails the test if there is none.
 std::string refusal_of(const std::function<void()>& action);

@@ -32,7 +32,8 @@ int main(int argc, char** argv) {
     Team team(MPI_COMM_WORLD);
     GTEST_FLAG_SET(brief, !team.is_root());
     testing::InitGoogleTest(&argc, argv);
-    status = run_tests(team, argc > 1 && std::string(argv[1]) == "cuda" ? Backend::Cuda : Backend::Cpu);
+    status =
+        run_tests(team, argc > 1 && std::string(argv[1]) == "cuda" ? Backend::Cuda : Backend::Cpu);
   }
   MPI_Finalize();
   return status;

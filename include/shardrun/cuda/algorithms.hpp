@@ -1,4 +1,5 @@
-// Thrust on a Device's stream. With THRUST_DEVICE_SYSTEM set to CPP, the same calls run on the host.
+// Thrust on a Device's stream. With THRUST_DEVICE_SYSTEM set to CPP, the same calls run on the
+// host.
 #pragma once
 
 #include <thrust/execution_policy.h>

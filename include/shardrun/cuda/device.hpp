@@ -77,7 +77,8 @@ class DeviceArray {
  public:
   DeviceArray() = default;
   DeviceArray(Device& device, Index size)
-      : bytes_(device.allocate(size * kBytes<T>), Release{&device, size * kBytes<T>}), size_(size) {}
+      : bytes_(device.allocate(size * kBytes<T>), Release{&device, size * kBytes<T>}),
+        size_(size) {}
 
   [[nodiscard]] T* data() const { return reinterpret_cast<T*>(bytes_.get()); }
   [[nodiscard]] Index size() const { return size_; }

@@ -24,13 +24,15 @@ struct StrideSums {
   static constexpr int kVectors = kStride / kLanes;
 
   HWY_INLINE StrideSums() {
-    for (auto& vector : vectors) vector = hn::Zero(Tag());
+#pragma GCC unroll 8
+    for (int i = 0; i < kVectors; ++i) vectors[i] = hn::Zero(Tag());
   }
   HWY_INLINE void add(int vector, hn::Vec<Tag> a, hn::Vec<Tag> b) {
     vectors[vector] = hn::MulAdd(a, b, vectors[vector]);
   }
   [[nodiscard]] HWY_INLINE hn::Vec<Tag> joined() const {
     auto sum = vectors[0];
+#pragma GCC unroll 8
     for (int i = 1; i < kVectors; ++i) sum += vectors[i];
     return sum;
   }
@@ -65,8 +67,9 @@ HWY_INLINE Moments measure_row(const Frame<T>& frame, const T* row, T gain, T* y
 #pragma GCC unroll 8
       for (int i = 0; i < Sums::kVectors; ++i) {
         const Index at = d + i * Sums::kLanes;
-        const auto value = (hn::LoadU(tag, x + i * Sums::kLanes) * gains - hn::LoadU(tag, centre + at)) *
-                           hn::LoadU(tag, weight + at);
+        const auto value =
+            (hn::LoadU(tag, x + i * Sums::kLanes) * gains - hn::LoadU(tag, centre + at)) *
+            hn::LoadU(tag, weight + at);
         hn::StoreU(value, tag, y + at);
         peak = hn::Max(peak, hn::Abs(value));
         square.add(i, value, value);
@@ -100,8 +103,7 @@ HWY_INLINE T round_row(const T* y, Index dims, T scale, std::int8_t* codes) {
     for (int i = 0; i < Sums::kVectors; ++i) {
       const Index at = d + i * Sums::kLanes;
       const auto scaled = hn::LoadU(tag, y + at) * hn::Set(tag, scale);
-      // Adding this leaves the nearest integer in the low bits.
-      const auto shifter = hn::Set(tag, static_cast<T>(sizeof(T) == 4 ? 0x1.8p23 : 0x1.8p52));
+      const auto shifter = hn::Set(tag, kShifter<T>);
       const auto shifted = scaled + shifter;
       const auto remainder = scaled - (shifted - shifter);
       residual.add(i, remainder, remainder);
@@ -146,7 +148,8 @@ void code_rows(const Frame<T>& frame, const T* rows, std::span<const double> squ
     place_in_strip(codes, coded, first + i);
   }
   for (Index i = 0; i < count; ++i) {
-    coders[i].write_terms(moments[i], scales[i], residuals[i], coded.terms_of(first + i), kStripRows);
+    coders[i].write_terms(moments[i], scales[i], residuals[i], coded.terms_of(first + i),
+                          kStripRows);
   }
 }
 

@@ -12,6 +12,7 @@ constexpr Index kMostWorkingBytes = 128 * kMiB;
 /// The queries' codes should stay in a core's second-level cache.
 constexpr Index kBatchCodeBytes = 256 * kKiB;
 constexpr Index kMostQueries = 4096;
+constexpr Index kPilotRows = 2048;
 /// Threads take whole queries when the shard is this small, and so share nothing.
 constexpr Index kSmallShardValues = 4 * kMiB;
 
@@ -24,9 +25,10 @@ class CpuEngine final : public Engine {
     const Index dims = round_up(problem.dims(), kPartialSums);
     const auto threads = static_cast<Index>(context.team().max(context.resources().threads));
     // A merge holds two lists and their union.
-    const Index list_copies = context.team().size() > 1 ? 4 : 1;
-    const Index query_bytes = dims * (kBytes<double> + 1) + 256 + threads * Worker<T>::kBytesPerQuery +
-                              list_copies * problem.keep.value_or(0) * kBytes<Match>;
+    const Index list_copies = context.team().size() > 1 ? 3 : 1;
+    const Index query_bytes =
+        dims * (kBytes<double> + 1) + 256 + threads * Worker<T>::kBytesPerQuery +
+        list_copies * Selection::capacity_for(problem.keep.value_or(0)) * kBytes<Match>;
     const Index worker_bytes = Worker<T>::fixed_bytes(problem);
     const Index frame_bytes = 3 * dims * kBytes<T>;
     context.require_memory(query_bytes + worker_bytes + frame_bytes, "searching for one query");
@@ -34,7 +36,8 @@ class CpuEngine final : public Engine {
     // Half goes to the queries, and a quarter each to the threads and to what they find.
     working_bytes_ = std::min(memory / 2, kMostWorkingBytes);
     most_queries_ = std::clamp<Index>(
-        std::min(working_bytes_ / 2 / query_bytes, std::max<Index>(kBatchCodeBytes / dims, 128)), 1, kMostQueries);
+        std::min(working_bytes_ / 2 / query_bytes, std::max<Index>(kBatchCodeBytes / dims, 128)), 1,
+        kMostQueries);
     worker_count_ = context.workers_within(working_bytes_ / 4, worker_bytes);
     code_budget_ = memory - working_bytes_ - query_bytes - worker_bytes - frame_bytes;
     context.findings().details["simd"] = kernels_.name();
@@ -53,7 +56,9 @@ class CpuEngine final : public Engine {
     context_.findings().details["coded_rows"] = kept_rows_;
   }
 
-  [[nodiscard]] Range unchecked_rows() const override { return {shard_.begin + kept_rows_, shard_.end}; }
+  [[nodiscard]] Range unchecked_rows() const override {
+    return {shard_.begin + kept_rows_, shard_.end};
+  }
   [[nodiscard]] Index most_queries() const override { return most_queries_; }
 
   void search(const Batch& batch, const Emit& emit) override {
@@ -61,9 +66,17 @@ class CpuEngine final : public Engine {
     std::optional<Collector<Match>> collector;
     if (!problem_.keep) collector.emplace(context_, worker_count_, working_bytes_ / 4);
     const Index keep = problem_.keep.value_or(0);
-    Selection selection(problem_, batch, std::min(keep, shard_.size()), collector ? &*collector : nullptr);
+    Selection selection(problem_, batch, std::min(keep, shard_.size()),
+                        collector ? &*collector : nullptr);
     const Round round{batch, queries_, selection};
     for (auto& worker : workers_) worker.begin(round);
+    if (problem_.keep && kept_rows_ > 0) {
+      const Index rows = std::min(round_up(ceil_div(kept_rows_, 4), kRowGrain), kPilotRows);
+      const CodedRows first = kept_codes({shard_.begin, shard_.begin + rows});
+      context_.parallel(
+          {0, batch.count}, kLongestRun, worker_count_,
+          [&](Range queries, int worker) { workers_[worker].pilot(first, shard_.begin, queries); });
+    }
     sweep(batch.count);
 
     std::atomic<Index> scored = 0;
@@ -72,9 +85,9 @@ class CpuEngine final : public Engine {
     });
     context_.findings().details["scored_in_last_batch"] = scored.load();
     if (collector) return collector->finish(emit);
-    const auto best = fold_exact(context_, selection.take(context_), [&](auto& into, const auto& other) {
-      merge_best(into, other, keep);
-    });
+    const auto best =
+        fold_exact(context_, selection.take(context_),
+                   [&](auto& into, const auto& other) { merge_best(into, other, keep); });
     emit(best);
   }
 
@@ -82,15 +95,18 @@ class CpuEngine final : public Engine {
   void keep_codes() {
     const int term_count = fitted_->frame().term_count();
     const Index block = problem_.blocks().block_length;
-    const Index blocks = std::max<Index>(code_budget_, 0) / (block * CodeStore::row_bytes(problem_.dims(), term_count));
+    const Index blocks = std::max<Index>(code_budget_, 0) /
+                         (block * CodeStore::row_bytes(problem_.dims(), term_count));
     kept_rows_ = std::min(blocks * block, shard_.size());
     kept_ = CodeStore(kept_rows_, problem_.dims(), term_count, kernels_.strip_rows());
     // Whole huge pages to a thread, or two would wait for the same one to be cleared.
-    const Index run = std::clamp<Index>(kept_rows_ / block / (Index{4} * worker_count_), 1, 32) * block;
-    context_.parallel({shard_.begin, shard_.begin + kept_rows_}, run, worker_count_, [&](Range rows, int worker) {
-      workers_[worker].code(rows, kept_codes(rows));
-      context_.advance(static_cast<double>(rows.size()));
-    });
+    const Index run =
+        std::clamp<Index>(kept_rows_ / block / (Index{4} * worker_count_), 1, 32) * block;
+    context_.parallel({shard_.begin, shard_.begin + kept_rows_}, run, worker_count_,
+                      [&](Range rows, int worker) {
+                        workers_[worker].code(rows, kept_codes(rows));
+                        context_.advance(static_cast<double>(rows.size()));
+                      });
   }
 
   [[nodiscard]] CodedRows kept_codes(Range rows) const {
@@ -129,7 +145,8 @@ class CpuEngine final : public Engine {
       });
     } else {
       // Runs of blocks keep the threads apart in memory, and in the kernel's page tables.
-      const Index run = std::clamp<Index>(shard_.size() / block / (Index{64} * worker_count_), 1, query_count > 64 ? 1 : 16);
+      const Index run = std::clamp<Index>(shard_.size() / block / (Index{64} * worker_count_), 1,
+                                          query_count > 64 ? 1 : 16);
       context_.parallel(shard_, run * block, worker_count_, [&](Range rows, int worker) {
         for_pieces(rows, block, [&](Range piece) { visit(piece, {0, query_count}, worker); });
       });
@@ -155,7 +172,8 @@ class CpuEngine final : public Engine {
 }  // namespace
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem) {
-  if (problem.gallery.dtype().fits_float()) return std::make_unique<CpuEngine<float>>(context, problem);
+  if (problem.gallery.dtype().fits_float())
+    return std::make_unique<CpuEngine<float>>(context, problem);
   return std::make_unique<CpuEngine<double>>(context, problem);
 }
 

@@ -43,7 +43,7 @@ HWY_INLINE double sum_by_halves(D /*tag*/, hn::Vec<D> sums) {
 /// The first `count` values and then zeros, up to 16. It touches nothing past those values.
 template <class T>
 HWY_INLINE void load_tail(const T* from, Index count, T* tail) {
-#if HWY_MEM_OPS_MIGHT_FAULT
+#if !HWY_ARCH_X86 || HWY_TARGET > HWY_AVX2
   for (Index i = 0; i < kPartialSums; ++i) tail[i] = i < count ? from[i] : 0;
 #else
   const hn::ScalableTag<T> tag;
@@ -54,46 +54,71 @@ HWY_INLINE void load_tail(const T* from, Index count, T* tail) {
 #endif
 }
 
-enum class Summand : std::uint8_t { Product, SquaredDifference, Square };
+enum class Summand : std::uint8_t { None, Product, SquaredDifference };
 
-template <Summand kSummand, class T>
-HWY_INLINE void add_terms(const double* query, const T* row, DoubleVector* sums) {
+struct PartialSums {
+  static constexpr int kVectors = kPartialSums / kDoubleLanes;
+
+  HWY_INLINE PartialSums() {
 #pragma GCC unroll 8
-  for (Index at = 0; at < kPartialSums; at += kDoubleLanes) {
-    DoubleVector x = load_doubles(row + at);
-    if constexpr (kSummand == Summand::SquaredDifference) x = load_doubles(query + at) - x;
-    sums[at / kDoubleLanes] += (kSummand == Summand::Product ? load_doubles(query + at) : x) * x;
+    for (int i = 0; i < kVectors; ++i) vectors[i] = hn::Zero(Doubles());
+  }
+
+  template <int kCount = kVectors>
+  HWY_INLINE double total() {
+    if constexpr (kCount == 1) {
+      return sum_by_halves(Doubles(), vectors[0]);
+    } else {
+#pragma GCC unroll 4
+      for (int i = 0; i < kCount / 2; ++i) vectors[i] += vectors[i + kCount / 2];
+      return total<kCount / 2>();
+    }
+  }
+
+  DoubleVector vectors[kVectors];
+};
+
+template <Summand kSummand, bool kSquares, class T>
+HWY_INLINE void add_terms(const double* query, Index d, const T* row, PartialSums& sums,
+                          PartialSums& squares) {
+#pragma GCC unroll 8
+  for (Index i = 0; i < PartialSums::kVectors; ++i) {
+    const DoubleVector x = load_doubles(row + i * kDoubleLanes);
+    if constexpr (kSummand != Summand::None) {
+      const DoubleVector q = load_doubles(query + d + i * kDoubleLanes);
+      sums.vectors[i] += kSummand == Summand::Product ? q * x : (q - x) * (q - x);
+    }
+    if constexpr (kSquares) {
+      // A float's square is exact in float64, so fusing it changes nothing.
+      DoubleVector& square = squares.vectors[i];
+      square = sizeof(T) == sizeof(float) ? hn::MulAdd(x, x, square) : square + x * x;
+    }
   }
 }
 
-template <Summand kSummand, class T>
-void ordered_sums(const double* query, const T* row, Index dims, std::span<double> out) {
-  constexpr int kVectors = kPartialSums / kDoubleLanes;
+template <Summand kSummand, bool kSquares, class T>
+void ordered_sums(const double* query, const T* row, Index count, Index dims, double* sums_out,
+                  double* squares_out) {
   constexpr Index kAhead = 4 * kKiB / kBytes<T>;
-  const bool streams = out.size() > 1;
-  const auto query_at = [&](Index d) { return kSummand == Summand::Square ? nullptr : query + d; };
-  for (double& result : out) {
-    DoubleVector sums[kVectors];
-    for (auto& sum : sums) sum = hn::Zero(Doubles());
+  // The processor's own prefetching stops at the end of each page.
+  const Index ahead = count > 1 ? kAhead : 0;
+  for (Index i = 0; i < count; ++i, row += dims) {
+    PartialSums sums;
+    PartialSums squares;
     Index d = 0;
     for (; d + kPartialSums <= dims; d += kPartialSums) {
-      // The processor's own prefetching stops at the end of each page.
-      if (streams) __builtin_prefetch(row + d + kAhead);
-      if (streams && sizeof(T) == 8) __builtin_prefetch(row + d + kAhead + 8);
-      add_terms<kSummand>(query_at(d), row + d, sums);
+      __builtin_prefetch(row + d + ahead);
+      if (sizeof(T) == sizeof(double)) __builtin_prefetch(row + d + ahead + 8);
+      add_terms<kSummand, kSquares>(query, d, row + d, sums, squares);
     }
     if (d < dims) {
       T tail[kPartialSums];
+      __builtin_prefetch(row + d + ahead);
       load_tail(row + d, dims - d, tail);
-      add_terms<kSummand>(query_at(d), tail, sums);
+      add_terms<kSummand, kSquares>(query, d, tail, sums, squares);
     }
-#pragma GCC unroll 4
-    for (int half = kVectors / 2; half > 0; half /= 2) {
-#pragma GCC unroll 4
-      for (int i = 0; i < half; ++i) sums[i] += sums[i + half];
-    }
-    result = sum_by_halves(Doubles(), sums[0]);
-    row += dims;
+    if constexpr (kSummand != Summand::None) sums_out[i] = sums.total();
+    if constexpr (kSquares) squares_out[i] = squares.total();
   }
 }
 

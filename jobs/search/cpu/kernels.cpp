@@ -17,8 +17,6 @@ namespace shardrun::search::HWY_NAMESPACE {
 using Floats = hn::Rebind<float, Words>;
 using FloatVector = hn::Vec<Floats>;
 
-constexpr Index kLongestRun = 32;
-
 using Bounds = PerStrip<FloatVector>;
 
 /// The first row of each of a tile's strips.
@@ -42,14 +40,18 @@ HWY_INLINE FloatVector largest(const Bounds& values) {
 /// Turns one tile's products into bounds, and records those that reach their cuts.
 class Judge {
  public:
-  HWY_INLINE Judge(const CodedRows& coded, Index tile, Hits& hits)
-      : first_row_(tile * kStripRows), quarter_(coded.rows / kTileStrips), term_count_(coded.term_count), hits_(hits) {
+  HWY_INLINE Judge(const CodedRows& coded, Index tile)
+      : first_row_(tile * kStripRows),
+        quarter_(coded.rows / kTileStrips),
+        term_count_(coded.term_count) {
     for (Index term = 0; term < term_count_; ++term) {
-      for_strips([&](FloatVector& terms, Index row) {
-        const float* from = coded.terms_of(row) + term * kStripRows;
-        terms = hn::Load(Floats(), from);
-        __builtin_prefetch(from + term_count_ * kStripRows);
-      }, terms_[term], rows_of_tile(coded, tile));
+      for_strips(
+          [&](FloatVector& terms, Index row) {
+            const float* from = coded.terms_of(row) + term * kStripRows;
+            terms = hn::Load(Floats(), from);
+            __builtin_prefetch(from + term_count_ * kStripRows);
+          },
+          terms_[term], rows_of_tile(coded, tile));
     }
     largest_error_ = largest(terms_[kError]);
     largest_length_ = largest(terms_[kLength]);
@@ -59,52 +61,62 @@ class Judge {
   template <bool kHasAxes>
   HWY_INLINE Bounds estimate(const Totals& totals, const float* weights) const {
     Bounds values;
-    for_strips([](FloatVector& value, WordVector total, FloatVector step) {
-      value = hn::ConvertTo(Floats(), total) * step;
-    }, values, totals, terms_[kStep]);
+    for_strips([](FloatVector& value, WordVector total,
+                  FloatVector step) { value = hn::ConvertTo(Floats(), total) * step; },
+               values, totals, terms_[kStep]);
     add_term(kBias, weights, values);
     for (int term = kWhole; kHasAxes && term < term_count_; ++term) add_term(term, weights, values);
     return values;
   }
 
   /// A first test, with the largest margin of each lane's four rows.
-  HWY_INLINE hn::Mask<Floats> may_pass(const Bounds& estimates, const float* weights, float cut) const {
+  HWY_INLINE hn::Mask<Floats> may_pass(const Bounds& estimates, const float* weights,
+                                       float cut) const {
     auto bound = hn::MulAdd(largest_error_, hn::Set(Floats(), weights[kError]), largest(estimates));
     bound = hn::MulAdd(largest_length_, hn::Set(Floats(), weights[kLength]), bound);
     return bound >= hn::Set(Floats(), cut);
   }
 
-  HWY_INLINE void record(Index query, Bounds bounds, const float* weights, float cut) {
-    add_term(kError, weights, bounds);
-    add_term(kLength, weights, bounds);
+  [[nodiscard]] HWY_INLINE Bounds with_margins(Bounds estimates, const float* weights) const {
+    add_term(kError, weights, estimates);
+    add_term(kLength, weights, estimates);
+    return estimates;
+  }
+
+  HWY_INLINE void record(Index query, const Bounds& bounds, float cut, Hits& hits) const {
     HWY_ALIGN float values[kTileStrips * kStripRows];
     std::uint64_t passed = 0;
     int offset = 0;
-    for_strips([&](FloatVector bound) {
-      hn::Store(bound, Floats(), values + offset);
-      std::uint64_t bits = 0;
-      hn::StoreMaskBits(Floats(), bound >= hn::Set(Floats(), cut), reinterpret_cast<std::uint8_t*>(&bits));
-      passed |= bits << offset;
-      offset += kStripRows;
-    }, bounds);
+    for_strips(
+        [&](FloatVector bound) {
+          hn::Store(bound, Floats(), values + offset);
+          std::uint64_t bits = 0;
+          hn::StoreMaskBits(Floats(), bound >= hn::Set(Floats(), cut),
+                            reinterpret_cast<std::uint8_t*>(&bits));
+          passed |= bits << offset;
+          offset += kStripRows;
+        },
+        bounds);
     for (; passed != 0; passed &= passed - 1) {
       const int place = std::countr_zero(passed);
       const Index row = first_row_ + place / kStripRows * quarter_ + place % kStripRows;
-      hits_.items[hits_.count++] = {static_cast<std::int32_t>(query), static_cast<std::int32_t>(row), values[place]};
+      hits.items[hits.count++] = {static_cast<std::int32_t>(query), static_cast<std::int32_t>(row),
+                                  values[place]};
     }
   }
 
  private:
   HWY_INLINE void add_term(int term, const float* weights, Bounds& values) const {
     const auto weight = hn::Set(Floats(), weights[term]);
-    for_strips([&](FloatVector& value, FloatVector factor) { value = hn::MulAdd(factor, weight, value); },
-               values, terms_[term]);
+    for_strips(
+        [&](FloatVector& value, FloatVector factor) { value = hn::MulAdd(factor, weight, value); },
+        values, terms_[term]);
   }
 
   Index first_row_;
   Index quarter_;
   Index term_count_;
-  Hits& hits_;
+
   FloatVector largest_error_;
   FloatVector largest_length_;
   Bounds terms_[kMostTerms];
@@ -113,37 +125,85 @@ class Judge {
 /// Takes the queries in runs: all their products, and then all their bounds. Done query by query,
 /// the bound's long chain of dependent steps would hold up the products.
 template <bool kHasAxes>
-HWY_NOINLINE HWY_FLATTEN Index screen_tile(const CodedRows& coded, Index tile, const CodedQueries& queries,
-                               Range which, const float* cuts, Hits& hits) {
+HWY_NOINLINE HWY_FLATTEN Index screen_tile(const CodedRows& coded, Index tile,
+                                           const CodedQueries& queries, Range which,
+                                           const float* cuts, Hits& hits) {
   constexpr Index kCacheLine = 64;
   const Index dims = coded.dims;
   const QueryBound* bounds = queries.bounds.data();
   const Products products(strips_of_tile(coded, tile), dims);
-  Judge judge(coded, tile, hits);
+  const Judge judge(coded, tile);
   hits.count = 0;
 
   // The next tile is fetched a little before each run, behind the arithmetic.
   const Index run = std::clamp<Index>(which.size() / 32 * 4, 4, kLongestRun);
   const Strips next = strips_of_tile(coded, tile + 1);
   const Index strip_bytes = kStripRows * dims;
-  const Index fetch_bytes = round_up(ceil_div(strip_bytes, ceil_div(which.size(), run)), kCacheLine);
+  const Index fetch_bytes =
+      round_up(ceil_div(strip_bytes, ceil_div(which.size(), run)), kCacheLine);
   Index fetched = 0;
   for (Index query = which.begin; query < which.end;) {
-    for (const Index end = std::min(fetched + fetch_bytes, strip_bytes); fetched < end; fetched += kCacheLine) {
+    for (const Index end = std::min(fetched + fetch_bytes, strip_bytes); fetched < end;
+         fetched += kCacheLine) {
       for_strips([&](const std::uint8_t* strip) { __builtin_prefetch(strip + fetched); }, next);
     }
     Totals totals[kLongestRun];
     const Index count = std::min(run, which.end - query);
-    products.multiply(&queries.codes[query * dims], &queries.corrections[query * ceil_div(dims, kChunkDims)], count, totals);
+    products.multiply(&queries.codes[query * dims],
+                      &queries.corrections[query * ceil_div(dims, kChunkDims)], count, totals);
     for (Index i = 0; i < count; ++i, ++query) {
       const float* weights = bounds[query].weights;
       const Bounds estimates = judge.estimate<kHasAxes>(totals[i], weights);
-      if (HWY_LIKELY(hn::AllFalse(Floats(), judge.may_pass(estimates, weights, cuts[query])))) continue;
-      judge.record(query, estimates, weights, cuts[query]);
+      if (HWY_LIKELY(hn::AllFalse(Floats(), judge.may_pass(estimates, weights, cuts[query]))))
+        continue;
+      judge.record(query, judge.with_margins(estimates, weights), cuts[query], hits);
       if (hits.count >= Hits::kEnough) return query + 1;
     }
   }
   return which.end;
+}
+
+/// Each bound carries its tile's number in its lowest byte, so that a maximum keeps track of both.
+HWY_FLATTEN void nominate_rows(const CodedRows& coded, const CodedQueries& queries, Range which,
+                               Hit* nominees) {
+  constexpr std::int32_t kTileMask = 0xFF;
+  const auto lowest = hn::Set(Floats(), -FLT_MAX);
+  Bounds best[kLongestRun];
+  std::fill_n(best, which.size(), Bounds{lowest, lowest, lowest, lowest});
+  for (Index tile = 0; tile * kTileStrips * kStripRows < coded.rows; ++tile) {
+    Totals totals[kLongestRun];
+    Products(strips_of_tile(coded, tile), coded.dims)
+        .multiply(&queries.codes[which.begin * coded.dims],
+                  &queries.corrections[which.begin * ceil_div(coded.dims, kChunkDims)],
+                  which.size(), totals);
+    const Judge judge(coded, tile);
+    for (Index i = 0; i < which.size(); ++i) {
+      const float* weights = queries.bounds[which.begin + i].weights;
+      for_strips(
+          [&](FloatVector& top, FloatVector bound) {
+            const auto bits =
+                hn::BitCast(Words(), hn::Min(hn::Max(bound, lowest), hn::Neg(lowest)));
+            const auto marked = hn::AndNot(hn::Set(Words(), kTileMask), bits) |
+                                hn::Set(Words(), static_cast<std::int32_t>(tile));
+            top = hn::Max(top, hn::BitCast(Floats(), marked));
+          },
+          best[i], judge.with_margins(judge.estimate<true>(totals[i], weights), weights));
+    }
+  }
+  for (Index i = 0; i < which.size(); ++i) {
+    for_strips(
+        [&](FloatVector top, Index first_row) {
+          HWY_ALIGN float bounds[kStripRows];
+          hn::Store(top, Floats(), bounds);
+          for (int lane = 0; lane < kStripRows; ++lane) {
+            const Index tile = std::bit_cast<std::int32_t>(bounds[lane]) & kTileMask;
+            *nominees++ = {static_cast<std::int32_t>(which.begin + i),
+                           static_cast<std::int32_t>(first_row + tile * kStripRows + lane),
+                           bounds[lane]};
+          }
+        },
+        best[i], rows_of_tile(coded, 0));
+  }
 }
 
 template <class T>
@@ -153,14 +213,19 @@ class TargetKernels final : public Kernels<T> {
   [[nodiscard]] Grid grid() const override { return Products::kGrid; }
   [[nodiscard]] int strip_rows() const override { return kStripRows; }
 
-  void sums(Metric metric, const double* query, const T* rows, Index dims,
-            std::span<double> out) const override {
-    if (metric == Metric::L2) return ordered_sums<Summand::SquaredDifference>(query, rows, dims, out);
-    ordered_sums<Summand::Product>(query, rows, dims, out);
+  void sums(Metric metric, const double* query, const T* rows, Index dims, std::span<double> out,
+            double* squares) const override {
+    using enum Summand;
+    const auto with_squares = metric == Metric::L2 ? ordered_sums<SquaredDifference, true, T>
+                                                   : ordered_sums<Product, true, T>;
+    const auto without = metric == Metric::L2 ? ordered_sums<SquaredDifference, false, T>
+                                              : ordered_sums<Product, false, T>;
+    (squares != nullptr ? with_squares : without)(query, rows, std::ssize(out), dims, out.data(),
+                                                  squares);
   }
 
   void squares(const T* rows, Index dims, std::span<double> out) const override {
-    ordered_sums<Summand::Square>(nullptr, rows, dims, out);
+    ordered_sums<Summand::None, true>(nullptr, rows, std::ssize(out), dims, nullptr, out.data());
   }
 
   void code(const Frame<T>& frame, const T* rows, std::span<const double> squares,
@@ -175,7 +240,13 @@ class TargetKernels final : public Kernels<T> {
   Index screen(const CodedRows& coded, Index tile, const CodedQueries& queries, Range which,
                const float* cuts, Hits& hits) const override {
     const bool has_axes = coded.term_count > kWhole;
-    return (has_axes ? screen_tile<true> : screen_tile<false>)(coded, tile, queries, which, cuts, hits);
+    return (has_axes ? screen_tile<true> : screen_tile<false>)(coded, tile, queries, which, cuts,
+                                                               hits);
+  }
+
+  void nominate(const CodedRows& coded, const CodedQueries& queries, Range which,
+                std::span<Hit> nominees) const override {
+    nominate_rows(coded, queries, which, nominees.data());
   }
 };
 

@@ -19,6 +19,9 @@ inline constexpr int kTileStrips = 4;
 /// The most rows that `Kernels::code` takes at once.
 inline constexpr Index kRowsPerCoding = 8;
 
+/// The most queries whose products with a tile are held at once.
+inline constexpr Index kLongestRun = 32;
+
 inline Index coded_dims(Index dims) {
   return round_up(dims, 8);
 }
@@ -41,8 +44,12 @@ struct CodedRows {
   }
 
   [[nodiscard]] CodedRows slice(Range range) const {
-    return {codes + range.begin * dims, terms + range.begin * term_count,
-            round_up(range.size(), kRowGrain), dims, term_count, strip_rows};
+    return {codes + range.begin * dims,
+            terms + range.begin * term_count,
+            round_up(range.size(), kRowGrain),
+            dims,
+            term_count,
+            strip_rows};
   }
 };
 
@@ -76,9 +83,10 @@ class Kernels {
   [[nodiscard]] virtual Grid grid() const = 0;
   [[nodiscard]] virtual int strip_rows() const = 0;
 
-  /// For each row, the `sum` of `merit_from_sums`. The query has zeros up to a multiple of 16.
+  /// For each row, the `sum` of `merit_from_sums` and, unless `squares` is null, its squared
+  /// length. The query has zeros up to a multiple of 16.
   virtual void sums(Metric metric, const double* query, const T* rows, Index dims,
-                    std::span<double> out) const = 0;
+                    std::span<double> out, double* squares) const = 0;
   /// For each row, its `squared_length`.
   virtual void squares(const T* rows, Index dims, std::span<double> out) const = 0;
 
@@ -86,12 +94,18 @@ class Kernels {
   /// `scratch` takes `kRowsPerCoding` + 1 rows of the frame's padded length.
   virtual void code(const Frame<T>& frame, const T* rows, std::span<const double> squares,
                     const CodedRows& coded, Index first, T* scratch) const = 0;
-  virtual void correct_query(std::span<const std::int8_t> codes, std::int32_t* corrections) const = 0;
+  virtual void correct_query(std::span<const std::int8_t> codes,
+                             std::int32_t* corrections) const = 0;
 
   /// Lists the hits of one tile. It stops early once there are enough, and returns the
   /// first query that it has not dealt with.
   virtual Index screen(const CodedRows& coded, Index tile, const CodedQueries& queries, Range which,
                        const float* cuts, Hits& hits) const = 0;
+
+  /// For each query, and each place in a tile, writes the row with the highest bound among the
+  /// tiles. It takes at most `kLongestRun` queries and 256 tiles.
+  virtual void nominate(const CodedRows& coded, const CodedQueries& queries, Range which,
+                        std::span<Hit> nominees) const = 0;
 };
 
 template <class T>

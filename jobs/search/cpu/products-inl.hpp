@@ -74,7 +74,8 @@ class Products {
   static void correct_query(std::span<const std::int8_t> codes, std::int32_t* corrections) {
     for (Index first = 0; first < std::ssize(codes); first += kChunkDims) {
       std::array<std::uint16_t, 2> lanes{};
-      for (Index eight = first; eight < std::min(first + kChunkDims, std::ssize(codes)); eight += 8) {
+      for (Index eight = first; eight < std::min(first + kChunkDims, std::ssize(codes));
+           eight += 8) {
         for (Index d = eight; d < eight + 4; ++d) {
           lanes[lane_of(d)] -= (kOffsets[0] + codes[d + 4]) * codes[d];
         }
@@ -88,20 +89,25 @@ class Products {
     for (Index chunk = 0; chunk < chunks_; ++chunk) {
       Sums sums{};
       for (Index d = chunk * kChunkDims; d < chunk_end(chunk); d += 8) {
-        for_strips([&](Shorts& sum, const std::uint8_t* strip) {
-          const std::uint8_t* x = strip + d * kStripRows;
-          sum = sum - Shorts{_mm256_maddubs_epi16(load_words(x).raw, load_words(x + kVectorBytes).raw)};
-        }, sums, strips);
+        for_strips(
+            [&](Shorts& sum, const std::uint8_t* strip) {
+              const std::uint8_t* x = strip + d * kStripRows;
+              sum = sum - Shorts{_mm256_maddubs_epi16(load_words(x).raw,
+                                                      load_words(x + kVectorBytes).raw)};
+            },
+            sums, strips);
       }
       row_corrections_[chunk] = sums;
     }
   }
 
   /// The products with `count` queries.
-  HWY_NOINLINE HWY_FLATTEN void multiply(const std::int8_t* queries, const std::int32_t* corrections,
-                                         Index count, Totals* totals) const {
+  HWY_NOINLINE HWY_FLATTEN void multiply(const std::int8_t* queries,
+                                         const std::int32_t* corrections, Index count,
+                                         Totals* totals) const {
     multiply_chunk<true>(0, queries, corrections, count, totals);
-    for (Index chunk = 1; chunk < chunks_; ++chunk) multiply_chunk<false>(chunk, queries, corrections, count, totals);
+    for (Index chunk = 1; chunk < chunks_; ++chunk)
+      multiply_chunk<false>(chunk, queries, corrections, count, totals);
   }
 
  private:
@@ -113,15 +119,17 @@ class Products {
   }
 
   template <int kCount, bool kIsFirst>
-  HWY_INLINE void multiply_few(Index chunk, const std::int8_t* queries, const std::int32_t* corrections,
-                                 Totals* totals) const {
+  HWY_INLINE void multiply_few(Index chunk, const std::int8_t* queries,
+                               const std::int32_t* corrections, Totals* totals) const {
     const std::int8_t* second_query = queries + (kCount - 1) * dims_;
     Sums first;
     Sums second;
-    for_strips([&](Shorts& one, Shorts& two, Shorts row) {
-      one = row + Shorts{_mm256_set1_epi32(corrections[chunk])};
-      two = row + Shorts{_mm256_set1_epi32(corrections[(kCount - 1) * chunks_ + chunk])};
-    }, first, second, row_corrections_[chunk]);
+    for_strips(
+        [&](Shorts& one, Shorts& two, Shorts row) {
+          one = row + Shorts{_mm256_set1_epi32(corrections[chunk])};
+          two = row + Shorts{_mm256_set1_epi32(corrections[(kCount - 1) * chunks_ + chunk])};
+        },
+        first, second, row_corrections_[chunk]);
     Index d = chunk * kChunkDims;
     // For each eight dimensions, strip and query: sum += maddubs(x_low + q_high, x_high + q_low).
     // The loop needs all 16 registers and nearly every instruction slot, and g++ spills.
@@ -170,8 +178,9 @@ class Products {
   }
 
   template <bool kIsFirst>
-  HWY_INLINE void multiply_chunk(Index chunk, const std::int8_t* queries, const std::int32_t* corrections,
-                                 Index count, Totals* totals) const {
+  HWY_INLINE void multiply_chunk(Index chunk, const std::int8_t* queries,
+                                 const std::int32_t* corrections, Index count,
+                                 Totals* totals) const {
     for (; count >= 2; count -= 2, queries += 2 * dims_, corrections += 2 * chunks_, totals += 2) {
       multiply_few<2, kIsFirst>(chunk, queries, corrections, totals);
     }
@@ -200,7 +209,8 @@ HWY_INLINE WordVector add_byte_products(WordVector sums, WordVector rows, WordVe
   // One product fits 16 bits, but a sum of two need not.
   const auto even = hn::BitCast(Words(), hn::BitCast(shorts, x & hn::Set(unsigned_shorts, 0xFF)) *
                                              hn::ShiftRight<8>(hn::ShiftLeft<8>(q)));
-  const auto odd = hn::BitCast(Words(), hn::BitCast(shorts, hn::ShiftRight<8>(x)) * hn::ShiftRight<8>(q));
+  const auto odd =
+      hn::BitCast(Words(), hn::BitCast(shorts, hn::ShiftRight<8>(x)) * hn::ShiftRight<8>(q));
   return sums + hn::ShiftRight<16>(even) + hn::ShiftRight<16>(hn::ShiftLeft<16>(even)) +
          hn::ShiftRight<16>(odd) + hn::ShiftRight<16>(hn::ShiftLeft<16>(odd));
 #endif
@@ -225,7 +235,8 @@ class Products {
     for (Index query = 0; query < count;) {
       const bool has_four = query + 4 <= count;
       (this->*(has_four ? &Products::multiply_few<4> : &Products::multiply_few<1>))(
-          queries + query * dims_, corrections + query * ceil_div(dims_, kChunkDims), totals + query);
+          queries + query * dims_, corrections + query * ceil_div(dims_, kChunkDims),
+          totals + query);
       query += has_four ? 4 : 1;
     }
   }
@@ -233,8 +244,8 @@ class Products {
  private:
   /// Inlined, its sums would be copied about.
   template <int kCount>
-  HWY_NOINLINE HWY_FLATTEN void multiply_few(const std::int8_t* queries, const std::int32_t* corrections,
-                           Totals* out) const {
+  HWY_NOINLINE HWY_FLATTEN void multiply_few(const std::int8_t* queries,
+                                             const std::int32_t* corrections, Totals* out) const {
     Totals first;
     Totals second;
     Totals third;
@@ -250,18 +261,20 @@ class Products {
     Index d = 0;
     do {
       Totals rows;
-      for_strips([&](WordVector& row, const std::uint8_t* strip) { row = load_words(strip + d * kStripRows); },
+      for_strips([&](WordVector& row,
+                     const std::uint8_t* strip) { row = load_words(strip + d * kStripRows); },
                  rows, strips_);
       for_queries([&](Index number, Totals& totals) {
         const WordVector query = broadcast_word(queries + number * dims_ + d);
-        for_strips([&](WordVector& total, WordVector row) { total = add_byte_products(total, row, query); },
+        for_strips([&](WordVector& total,
+                       WordVector row) { total = add_byte_products(total, row, query); },
                    totals, rows);
       });
       d += 4;
     } while (d < dims_);
     for_queries([&](Index number, const Totals& totals) {
- for_strips([](WordVector& to, WordVector total) { to = total; }, out[number], totals);
- });
+      for_strips([](WordVector& to, WordVector total) { to = total; }, out[number], totals);
+    });
   }
 
   Strips strips_;

@@ -18,32 +18,40 @@ void replace_worst(std::span<Match> heap, const Match& match) {
 
 }  // namespace
 
-Selection::Selection(const Problem& problem, const Batch& batch, Index capacity,
+Selection::Selection(const Problem& problem, const Batch& batch, Index keep,
                      Collector<Match>* collector)
     : own_row_(batch.own_row),
-      capacity_(capacity),
+      keep_(keep),
+      capacity_(capacity_for(keep)),
       collector_(collector),
       bars_(batch.count),
       lists_(batch.count),
-      matches_(batch.count * capacity) {
+      matches_(batch.count * capacity_) {
   for (auto& bar : bars_) bar.store(problem.least_merit, std::memory_order_relaxed);
 }
 
 void Selection::offer(int worker, const Match& match) {
   if (own_row_ && *own_row_ + match.query == match.row) return;
   if (collector_ != nullptr) return collector_->add(worker, match);
-  const auto heap = std::span(matches_).subspan(match.query * capacity_, capacity_);
+  const auto places = std::span(matches_).subspan(match.query * capacity_, capacity_);
   List& list = lists_[match.query];
-  const std::scoped_lock lock(list.mutex);
-  if (list.size < capacity_) {
-    heap[list.size++] = match;
-    if (list.size < capacity_) return;
-    std::make_heap(heap.begin(), heap.end());
+  const std::scoped_lock lock(list);
+  const Match* worst = places.data();
+  if (list.size == capacity_) {
+    if (!(match < *worst)) return;
+    replace_worst(places, match);
   } else {
-    if (!(match < heap.front())) return;
-    replace_worst(heap, match);
+    places[list.size++] = match;
+    if (list.size < capacity_) return;
+    if (keep_ == capacity_) {
+      std::make_heap(places.begin(), places.end());
+    } else {
+      std::nth_element(places.begin(), places.begin() + keep_ - 1, places.end());
+      worst = &places[keep_ - 1];
+      list.size = keep_;
+    }
   }
-  bars_[match.query].store(heap.front().merit, std::memory_order_relaxed);
+  bars_[match.query].store(worst->merit, std::memory_order_relaxed);
 }
 
 std::vector<Match> Selection::take(Context& context) {
@@ -54,6 +62,7 @@ std::vector<Match> Selection::take(Context& context) {
                    context.resources().threads, [&](Range queries, int /*worker*/) {
                      for (Index query = queries.begin; query < queries.end; ++query) {
                        std::sort(list_of(query).begin(), list_of(query).end());
+                       lists_[query].size = std::min(lists_[query].size, keep_);
                      }
                    });
   std::size_t size = 0;

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "search/problem.hpp"
@@ -14,11 +15,22 @@ namespace shardrun::search {
 /// All threads share each query's list, so that a good match found by one raises the bar for all.
 class Selection {
  public:
-  /// `collector` takes the matches when the problem keeps no lists. A list holds `capacity`.
-  Selection(const Problem& problem, const Batch& batch, Index capacity, Collector<Match>* collector);
+  /// `collector` takes the matches when the problem keeps no lists.
+  Selection(const Problem& problem, const Batch& batch, Index keep, Collector<Match>* collector);
+
+  /// A short list is a heap with its worst match first. A long one has room to spare, and is cut
+  /// back whenever it fills, which touches far less memory.
+  static Index capacity_for(Index keep) { return keep <= 32 ? keep : keep + keep / 2; }
 
   /// No row below this merit can be among the query's matches.
-  [[nodiscard]] double bar(Index query) const { return bars_[query].load(std::memory_order_relaxed); }
+  [[nodiscard]] double bar(Index query) const {
+    return bars_[query].load(std::memory_order_relaxed);
+  }
+
+  /// Before any offer, for a merit that enough rows are known to reach.
+  void raise_bar(Index query, double merit) {
+    bars_[query].store(std::max(bar(query), merit), std::memory_order_relaxed);
+  }
 
   /// For a match that has reached the bar.
   void offer(int worker, const Match& match);
@@ -28,16 +40,23 @@ class Selection {
 
  private:
   struct alignas(64) List {
-    std::mutex mutex;
+    std::atomic_flag is_held;
     Index size = 0;
+
+    /// It is held so briefly that a mutex's sleep would cost more than the wait.
+    void lock() {
+      while (is_held.test_and_set(std::memory_order_acquire)) std::this_thread::yield();
+    }
+    void unlock() { is_held.clear(std::memory_order_release); }
   };
 
   std::optional<Index> own_row_;
+  Index keep_;
   Index capacity_;
   Collector<Match>* collector_;
   std::vector<std::atomic<double>> bars_;
   std::vector<List> lists_;
-  /// [query][capacity]. A full list is a heap with its worst match first.
+  /// [query][capacity]
   std::vector<Match> matches_;
 };
 

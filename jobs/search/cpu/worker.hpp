@@ -20,7 +20,8 @@ class CodeStore {
   CodeStore(Index rows, Index dims, int term_count, int strip_rows)
       : codes_(round_up(rows, kRowGrain) * coded_dims(dims)),
         terms_(round_up(rows, kRowGrain) * term_count),
-        rows_{codes_.data(), terms_.data(), round_up(rows, kRowGrain), coded_dims(dims), term_count, strip_rows} {}
+        rows_{codes_.data(),    terms_.data(), round_up(rows, kRowGrain),
+              coded_dims(dims), term_count,    strip_rows} {}
 
   static Index row_bytes(Index dims, int term_count) {
     return coded_dims(dims) + term_count * kBytes<float>;
@@ -54,10 +55,12 @@ class alignas(64) Worker {
 
   static Index fixed_bytes(const Problem& problem) {
     const Index dims = round_up(problem.dims(), kPartialSums);
-    const Index scan = std::max(kRowsPerCoding * dims * kBytes<T>, std::min(kRowGrain * dims * kBytes<T>, 16 * kKiB));
+    const Index scan = std::max(kRowsPerCoding * dims * kBytes<T>,
+                                std::min(kRowGrain * dims * kBytes<T>, 16 * kKiB));
     if (problem.method == Method::Scan) return scan;
     return scan + (kRowsPerCoding + 1) * dims * kBytes<T> +
-           kRowGrain * CodeStore::row_bytes(dims, kMostTerms) + 4 * Hits::kEnough * kBytes<Candidate>;
+           kRowGrain * CodeStore::row_bytes(dims, kMostTerms) +
+           4 * Hits::kEnough * kBytes<Candidate>;
   }
   static constexpr Index kBytesPerQuery = sizeof(double) + sizeof(float);
 
@@ -92,6 +95,29 @@ class alignas(64) Worker {
     blocks_to_scan_ = (1 << dense_streak_) / 2 - 1;
   }
 
+  /// Starts the bars at the worst of K promising rows. From nothing, the first few thousand rows
+  /// would give as many hits as the next million.
+  void pilot(const CodedRows& coded, Index first_row, Range queries) {
+    const Index places = Index{kTileStrips} * coded.strip_rows;
+    // Under --self, one of them may be the query's own row.
+    const Index needed = *problem_.keep + (round_->batch.own_row ? 1 : 0);
+    if (2 * needed > places + kTileStrips) return;
+    std::array<Hit, kLongestRun * kRowGrain> nominees;  // NOLINT(*-member-init): filled below
+    for_pieces(queries, kLongestRun, [&](Range some) {
+      kernels_.nominate(coded, round_->coded, some, nominees);
+      for (Index query = some.begin; query < some.end; ++query) {
+        const auto own = std::span(nominees).subspan((query - some.begin) * places, places);
+        std::nth_element(own.begin(), own.begin() + needed - 1, own.end(),
+                         [](const Hit& a, const Hit& b) { return a.bound > b.bound; });
+        if (own[needed - 1].bound < -FLT_MAX / 2) continue;  // Too few rows may match.
+        double bar = INFINITY;
+        for (const Hit& hit : own.first(needed))
+          bar = std::min(bar, merit_of(query, first_row + hit.row));
+        round_->selection.raise_bar(query, bar);
+      }
+    });
+  }
+
   /// Scores the candidates that still reach their cuts. Returns the pairs scored in this batch.
   Index finish() {
     drop_outdone();
@@ -106,7 +132,12 @@ class alignas(64) Worker {
     };
     coordinates_.resize((kRowsPerCoding + 1) * round_up(dims_, kPartialSums));
     for_pieces(rows, kRowsPerCoding, [&](Range piece) {
-      const auto values = read_checked(piece);
+      const auto values = problem_.gallery.read(piece, scratch_);
+      problem_.read_allowed(piece, allowed_);
+      if (needs_squares()) {
+        kernels_.squares(values.data(), dims_, std::span(squares_).first(piece.size()));
+        check_squares(piece, values);
+      }
       kernels_.code(*frame_, values.data(), std::span(squares_).first(piece.size()), coded,
                     piece.begin - rows.begin, coordinates_.data());
       for (Index i = 0; i < piece.size(); ++i) {
@@ -129,40 +160,66 @@ class alignas(64) Worker {
     problem_.check_rows(problem_.gallery, rows.begin + i, values.subspan(i * dims_, dims_));
   }
 
-  /// Also sets `allowed_`, and `squares_` for the cosine. A float32 row can only be bad through
-  /// NaN or infinity, which the caller's own results show at no cost.
-  std::span<const T> read_checked(Range rows) {
-    const auto values = problem_.gallery.read(rows, scratch_);
-    problem_.read_allowed(rows, allowed_);
-    if (problem_.metric == Metric::Cosine || sizeof(T) == sizeof(double)) {
-      kernels_.squares(values.data(), dims_, std::span(squares_).first(rows.size()));
-      for (Index i = 0; i < rows.size(); ++i) {
-        if (!(squares_[i] > 1e-130 && squares_[i] < 1e130)) check(rows, values, i);
-      }
+  /// A float32 row can be bad only through NaN or infinity, which other results show at no cost.
+  [[nodiscard]] bool needs_squares() const {
+    return problem_.metric == Metric::Cosine || sizeof(T) == sizeof(double);
+  }
+
+  void check_squares(Range rows, std::span<const T> values) const {
+    for (Index i = 0; i < rows.size(); ++i) {
+      if (!(squares_[i] > 1e-130 && squares_[i] < 1e130)) check(rows, values, i);
     }
-    return values;
   }
 
   void scan(Range rows, Range queries) {
     const Batch& batch = round_->batch;
     std::array<double, kRowGrain> sums{};
     for_pieces(rows, scan_rows_, [&](Range piece) {
-      const auto values = read_checked(piece);
+      const auto values = problem_.gallery.read(piece, scratch_);
+      problem_.read_allowed(piece, allowed_);
       for (Index query = queries.begin; query < queries.end; ++query) {
+        const bool takes_squares = query == queries.begin && needs_squares();
         kernels_.sums(problem_.metric, batch.query(query), values.data(), dims_,
-                      std::span(sums).first(piece.size()));
+                      std::span(sums).first(piece.size()),
+                      takes_squares ? squares_.data() : nullptr);
+        if (takes_squares) check_squares(piece, values);
+        const double bar = round_->selection.bar(query);
         for (Index i = 0; i < piece.size(); ++i) {
+          if (surely_below(problem_.metric, sums[i], batch.squares[query], squares_[i], bar))
+            continue;
           if (!std::isfinite(sums[i])) check(piece, values, i);
-          if (allowed_[i] != 0) offer(query, piece.begin + i, sums[i], squares_[i]);
+          if (allowed_[i] == 0) continue;
+          offer({query,
+                 merit_from_sums(problem_.metric, sums[i], batch.squares[query], squares_[i]),
+                 piece.begin + i});
         }
       }
     });
     rescored_ += rows.size() * queries.size();
   }
 
-  void offer(Index query, Index row, double sum, double row_square) {
-    const double merit = merit_from_sums(problem_.metric, sum, round_->batch.squares[query], row_square);
-    if (merit >= round_->selection.bar(query)) round_->selection.offer(number_, {query, merit, row});
+  /// Spares most rows the root and the division. False if `sum` is not finite.
+  static bool surely_below(Metric metric, double sum, double query_square, double row_square,
+                           double bar) {
+    constexpr double kSafe = 1 + 0x1p-40;
+    if (metric == Metric::Dot) return sum < bar && sum >= -DBL_MAX;
+    if (metric == Metric::L2) return sum > bar * bar * kSafe + DBL_MIN && sum <= DBL_MAX;
+    return bar > 0 &&
+           sum * std::abs(sum) * kSafe + DBL_MIN < bar * bar * (query_square * row_square) &&
+           sum >= -DBL_MAX;
+  }
+
+  double merit_of(Index query, Index row) {
+    const T* values = problem_.gallery.read({row, row + 1}, scratch_).data();
+    double sum = 0;
+    double square = 0;
+    kernels_.sums(problem_.metric, round_->batch.query(query), values, dims_, {&sum, 1},
+                  problem_.metric == Metric::Cosine ? &square : nullptr);
+    return merit_from_sums(problem_.metric, sum, round_->batch.squares[query], square);
+  }
+
+  void offer(const Match& match) {
+    if (match.merit >= round_->selection.bar(match.query)) round_->selection.offer(number_, match);
   }
 
   void refresh(Index query) {
@@ -208,15 +265,11 @@ class alignas(64) Worker {
   void rescore(std::vector<Candidate>& candidates) {
     constexpr Index kAhead = 2;
     for (Index at = -kAhead; at < std::ssize(candidates); ++at) {
-      if (at + kAhead < std::ssize(candidates)) problem_.gallery.prefetch(candidates[at + kAhead].row);
+      if (fetches_ahead_ && at + kAhead < std::ssize(candidates))
+        problem_.gallery.prefetch(candidates[at + kAhead].row);
       if (at < 0 || candidates[at].bound < cuts_[candidates[at].query]) continue;
       const auto [row, query, bound] = candidates[at];
-      const T* values = problem_.gallery.read({row, row + 1}, scratch_).data();
-      double sum = 0;
-      double square = 0;
-      kernels_.sums(problem_.metric, round_->batch.query(query), values, dims_, {&sum, 1});
-      if (problem_.metric == Metric::Cosine) kernels_.squares(values, dims_, {&square, 1});
-      offer(query, row, sum, square);
+      offer({query, merit_of(query, row), row});
       refresh(query);
       ++rescored_;
     }
@@ -230,6 +283,8 @@ class alignas(64) Worker {
   Index dims_;
   std::size_t most_waiting_;
   Index scan_rows_;
+  /// A small gallery is in the cache anyway.
+  bool fetches_ahead_ = problem_.gallery.size() > kMiB;
 
   std::vector<T> scratch_;
   std::vector<T> coordinates_;

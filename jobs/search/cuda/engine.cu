@@ -30,23 +30,29 @@ class CudaEngine final : public Engine {
         shard_(context, device_, problem),
         keep_(problem.keep.value_or(0)) {
     const Index dims = shard_.padded_dims();
-    // A query's places: its list and its candidates, in the pool, its spare and the sort's workspace.
+    // A query's places: its list and its candidates, in the pool, its spare and the sort's
+    // workspace.
     const Index host_bytes = dims * kBytes<double> + keep_ * kBytes<Match>;
-    const Index query_bytes = dims * (kBytes<double> + 1) + 128 + 3 * (keep_ + least_candidates()) * kBytes<Match>;
-    const Index least_bytes = query_bytes + 3 * dims * kBytes<T> +
-                              kProductGrain * (shard_.window_row_bytes() + dims + kProductGrain * kBytes<int>);
+    const Index query_bytes =
+        dims * (kBytes<double> + 1) + 128 + 3 * (keep_ + least_candidates()) * kBytes<Match>;
+    const Index least_bytes =
+        query_bytes + 3 * dims * kBytes<T> +
+        kProductGrain * (shard_.window_row_bytes() + dims + kProductGrain * kBytes<int>);
     context.require_memory(least_bytes, "searching for one query");
 
     // A quarter each goes to the queries, further candidates, the products and the window.
     const Index spare = context.resources().memory - least_bytes;
     share_ = std::min(spare / 2, kMostWorkingBytes) / 4;
-    most_queries_ = std::clamp<Index>(std::min(share_ / (query_bytes + kProductGrain * kBytes<int>), kMostHostBytes / host_bytes), 1, kMostQueries);
+    most_queries_ = std::clamp<Index>(
+        std::min(share_ / (query_bytes + kProductGrain * kBytes<int>), kMostHostBytes / host_bytes),
+        1, kMostQueries);
     resident_budget_ = spare - 4 * share_;
   }
 
   void prepare() override {
     const Index rows = std::min(share_, kMostWindowBytes) / shard_.window_row_bytes();
-    shard_.load(std::clamp(rows / kProductGrain * kProductGrain, kProductGrain, round_up(shard_.rows().size() + 1, kProductGrain)),
+    shard_.load(std::clamp(rows / kProductGrain * kProductGrain, kProductGrain,
+                           round_up(shard_.rows().size() + 1, kProductGrain)),
                 resident_budget_);
   }
 
@@ -56,7 +62,8 @@ class CudaEngine final : public Engine {
   void search(const Batch& batch, const Emit& emit) override {
     Round round = begin(batch);
     if (!problem_.keep) {
-      Collector<Match> collector(context_, 1, std::min(context_.resources().host_memory / 2, kMostHostBytes));
+      Collector<Match> collector(context_, 1,
+                                 std::min(context_.resources().host_memory / 2, kMostHostBytes));
       sweep(round, [&](Index count) {
         for (const Match& match : device_.download(round.candidates(), count)) {
           if (match.query != kNone) collector.add(0, match);
@@ -112,17 +119,29 @@ class CudaEngine final : public Engine {
       round.cuts = {device_, batch.count};
       round.codes = {device_, columns * shard_.padded_dims()};
       device_.zero(round.codes.bytes());
-      const Index rows = std::min(std::min(share_, kMostProductBytes) / kBytes<int> / columns, shard_.rows().size());
-      round.products = {device_, std::max(rows / kProductGrain, Index{1}) * kProductGrain * columns};
+      const Index rows = std::min(std::min(share_, kMostProductBytes) / kBytes<int> / columns,
+                                  shard_.rows().size());
+      round.products = {device_,
+                        std::max(rows / kProductGrain, Index{1}) * kProductGrain * columns};
     }
     round.places = batch.count * keep_;
-    const Index further = std::min({share_ / 3 / kBytes<Match>, kMostCandidates, batch.count * shard_.rows().size()});
+    const Index further =
+        std::min({share_ / 3 / kBytes<Match>, kMostCandidates, batch.count * shard_.rows().size()});
     round.pool = {device_, round.places + batch.count * least_candidates() + further};
     round.next_pool = {device_, problem_.keep ? round.pool.size() : 0};
-    round.queries = {problem_.metric, problem_.dims(), batch.count, batch.stride, batch.own_row.value_or(kNone),
-                     round.values.data(), round.squares.data(), round.bars.data(), round.bounds.data(), round.cuts.data()};
+    round.queries = {problem_.metric,
+                     problem_.dims(),
+                     batch.count,
+                     batch.stride,
+                     batch.own_row.value_or(kNone),
+                     round.values.data(),
+                     round.squares.data(),
+                     round.bars.data(),
+                     round.bounds.data(),
+                     round.cuts.data()};
     cuda::for_each(device_, batch.count,
-                   StartQuery<T>{shard_.frame(), round.queries, round.codes.data(), shard_.padded_dims(), problem_.least_merit});
+                   StartQuery<T>{shard_.frame(), round.queries, round.codes.data(),
+                                 shard_.padded_dims(), problem_.least_merit});
     return round;
   }
 
@@ -133,14 +152,18 @@ class CudaEngine final : public Engine {
     const Range rows = shard_.rows();
     // A stage costs a wait and a sort, so with few queries it pays to leap.
     const Index growth = count <= 16 ? 64 : 4;
-    const auto whole = [](Index length) { return std::max(length / kProductGrain, Index{1}) * kProductGrain; };
+    const auto whole = [](Index length) {
+      return std::max(length / kProductGrain, Index{1}) * kProductGrain;
+    };
     const bool has_bar = problem_.least_merit > -HUGE_VAL;
     bool leaps = !has_bar && problem_.keep;
-    Index length = has_bar ? kMostCandidates : std::min(round.capacity() / count, growth * least_candidates());
+    Index length =
+        has_bar ? kMostCandidates : std::min(round.capacity() / count, growth * least_candidates());
     for (Index begin = rows.begin; begin < rows.end;) {
       const Range piece = shard_.clip({begin, begin + whole(length)});
       const Index found = find_candidates(round, piece);
-      const double room = static_cast<double>(round.capacity()) / static_cast<double>(2 * found + 1);
+      const double room =
+          static_cast<double>(round.capacity()) / static_cast<double>(2 * found + 1);
       length = static_cast<Index>(static_cast<double>(piece.size()) * std::min(room, 1e3));
       context_.poll();
       leaps = leaps && found <= round.capacity();
@@ -166,9 +189,11 @@ class CudaEngine final : public Engine {
     for_pieces(piece, round.products.size() / round.columns(), [&](Range rows) {
       const CodesView some = codes.from(rows.begin - piece.begin);
       const Index stride = round_up(rows.size(), kProductGrain);
-      device_.multiply(some.codes, stride, round.codes.data(), round.columns(), some.padded_dims, round.products.data());
+      device_.multiply(some.codes, stride, round.codes.data(), round.columns(), some.padded_dims,
+                       round.products.data());
       cuda::for_each(device_, rows.size() * ceil_div(round.queries.count, ScreenRow::kGroup),
-                     ScreenRow{some, shard_.frame().term_count(), rows, round.products.data(), stride, round.queries, candidates});
+                     ScreenRow{some, shard_.frame().term_count(), rows, round.products.data(),
+                               stride, round.queries, candidates});
     });
     return shard_.read_tally();
   }
@@ -177,7 +202,8 @@ class CudaEngine final : public Engine {
   void absorb(Round& round, Index count) {
     cuda::sort(device_, round.pool.data(), round.places + count);
     cuda::for_each(device_, round.places,
-                   TakeBest{round.pool.data(), round.places + count, keep_, round.queries, round.next_pool.data()});
+                   TakeBest{round.pool.data(), round.places + count, keep_, round.queries,
+                            round.next_pool.data()});
     std::swap(round.pool, round.next_pool);
   }
 

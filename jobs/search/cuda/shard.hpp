@@ -34,18 +34,21 @@ class DeviceShard {
       frame_ = fitted_->over(frame_arrays_.data());
     }
     const auto rows_within = [&](Index row_bytes) {
-      const Index fit = std::max<Index>(budget, 0) / row_bytes / cuda::kProductGrain * cuda::kProductGrain;
+      const Index fit =
+          std::max<Index>(budget, 0) / row_bytes / cuda::kProductGrain * cuda::kProductGrain;
       const Index count = std::min(fit, rows_.size());
       budget -= round_up(count, cuda::kProductGrain) * row_bytes;
       return count;
     };
     const bool keeps_codes = problem_.method == Method::Screen;
-    const Index coded = keeps_codes ? rows_within(padded_dims_ + frame_.term_count() * kBytes<float>) : 0;
+    const Index coded =
+        keeps_codes ? rows_within(padded_dims_ + frame_.term_count() * kBytes<float>) : 0;
     coded_end_ = rows_.begin + coded;
     stored_end_ = rows_.begin + rows_within(value_bytes());
     kept_ = CodeStore(*this, coded);
     stored_ = cuda::DeviceArray<T>(device_, (stored_end_ - rows_.begin) * problem_.dims());
-    window_ = cuda::DeviceArray<T>(device_, stored_end_ < rows_.end ? window_rows * problem_.dims() : 0);
+    window_ =
+        cuda::DeviceArray<T>(device_, stored_end_ < rows_.end ? window_rows * problem_.dims() : 0);
     window_codes_ = CodeStore(*this, screens() && coded_end_ < rows_.end ? window_rows : 0);
     allowed_ = cuda::DeviceArray<std::uint8_t>(device_, problem_.allow ? window_rows : 0);
     tally_ = cuda::DeviceArray<Tally>(device_, 1);
@@ -53,8 +56,10 @@ class DeviceShard {
     reset_tally();
     for (Index begin = rows_.begin; begin < std::max(coded_end_, stored_end_);) {
       const Range piece = clip({begin, begin + window_rows});
-      if (begin < stored_end_) upload(piece, stored_.data() + (begin - rows_.begin) * problem_.dims());
-      if (begin < coded_end_) code(values(piece), piece.size(), kept_.view.from(begin - rows_.begin));
+      if (begin < stored_end_)
+        upload(piece, stored_.data() + (begin - rows_.begin) * problem_.dims());
+      if (begin < coded_end_)
+        code(values(piece), piece.size(), kept_.view.from(begin - rows_.begin));
       context_.advance(static_cast<double>(piece.size()));
       context_.poll();
       begin = piece.end;
@@ -77,8 +82,8 @@ class DeviceShard {
     for (const Index edge : {coded_end_, stored_end_}) {
       if (wanted.begin < edge) end = std::min(end, edge);
     }
-    const bool needs_window = wanted.begin >= coded_end_ &&
-                              (screens() || problem_.allow || wanted.begin >= stored_end_);
+    const bool needs_window =
+        wanted.begin >= coded_end_ && (screens() || problem_.allow || wanted.begin >= stored_end_);
     return {wanted.begin, needs_window ? std::min(end, wanted.begin + window_rows_) : end};
   }
 
@@ -108,8 +113,9 @@ class DeviceShard {
   /// Scores the candidates that came from `codes(piece)`.
   void rescore(Range piece, const QueriesView& queries, Match* items, Index count) {
     const auto score = [&](const T* values, Index first_row, bool is_gathered, Range which) {
-      cuda::for_each(device_, which.size(),
-                     Rescore<T>{{values, nullptr, first_row}, is_gathered, queries, items + which.begin});
+      cuda::for_each(
+          device_, which.size(),
+          Rescore<T>{{values, nullptr, first_row}, is_gathered, queries, items + which.begin});
     };
     if (piece.begin < stored_end_) return score(stored_.data(), rows_.begin, false, {0, count});
     if (piece.begin >= coded_end_) return score(window_.data(), piece.begin, false, {0, count});
@@ -118,13 +124,14 @@ class DeviceShard {
     for_pieces({0, count}, window_rows_, [&](Range which) {
       const auto wanted = device_.download(items + which.begin, which.size());
       std::vector<T> gathered(which.size() * dims);
-      context_.parallel({0, which.size()}, 256, context_.resources().threads, [&](Range some, int /*worker*/) {
-        std::vector<T> scratch;
-        for (Index i = some.begin; i < some.end; ++i) {
-          const auto row = problem_.gallery.read({wanted[i].row, wanted[i].row + 1}, scratch);
-          std::copy(row.begin(), row.end(), &gathered[i * dims]);
-        }
-      });
+      context_.parallel(
+          {0, which.size()}, 256, context_.resources().threads, [&](Range some, int /*worker*/) {
+            std::vector<T> scratch;
+            for (Index i = some.begin; i < some.end; ++i) {
+              const auto row = problem_.gallery.read({wanted[i].row, wanted[i].row + 1}, scratch);
+              std::copy(row.begin(), row.end(), &gathered[i * dims]);
+            }
+          });
       device_.upload<T>(gathered, window_.data());
       score(window_.data(), 0, true, which);
     });

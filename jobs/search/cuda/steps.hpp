@@ -93,7 +93,8 @@ struct CodeRow {
   SHARDRUN_PORTABLE void operator()(Index i) const {
     const T* row = rows.values + i * frame.dims;
     std::int8_t* codes = coded.codes + i * coded.padded_dims;
-    if (!is_acceptable(frame.metric, row, frame.dims)) cuda::lower_to(tally->first_bad_row, rows.first + i);
+    if (!is_acceptable(frame.metric, row, frame.dims))
+      cuda::lower_to(tally->first_bad_row, rows.first + i);
     code_row(frame, row, codes, coded.terms + i, coded.term_stride);
     if (rows.allowed != nullptr && rows.allowed[i] == 0) {
       RowCoder<T>::write_fixed_terms(frame, -INFINITY, coded.terms + i, coded.term_stride);
@@ -181,7 +182,8 @@ struct ScanPair {
     if (match.query == 0 && is_suspect && !is_acceptable(queries.metric, row, queries.dims)) {
       cuda::lower_to(candidates.tally->first_bad_row, match.row);
     }
-    if ((rows.allowed == nullptr || rows.allowed[i] != 0) && queries.accepts(match)) candidates.add(match);
+    if ((rows.allowed == nullptr || rows.allowed[i] != 0) && queries.accepts(match))
+      candidates.add(match);
   }
 };
 

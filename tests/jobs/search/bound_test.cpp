@@ -21,7 +21,8 @@ struct Trial {
   int metric;
 
   [[nodiscard]] double merit_of(Index query, Index row) const {
-    return oriented(static_cast<Metric>(metric), reference_score(kMetrics[metric], queries.row(query), gallery.row(row)));
+    return oriented(static_cast<Metric>(metric),
+                    reference_score(kMetrics[metric], queries.row(query), gallery.row(row)));
   }
 };
 
@@ -30,10 +31,12 @@ template <class T>
 Trial draw_trial(std::uint64_t seed) {
   std::mt19937_64 random(seed);
   const auto any_style = [&]() -> const Style& { return styles()[random() % styles().size()]; };
-  const Index dims = seed % 4 == 0 ? 256 + static_cast<Index>(random() % 2 * (random() % 400)) : 1 + static_cast<Index>(random() % 90);
+  const Index dims = seed % 4 == 0 ? 256 + static_cast<Index>(random() % 2 * (random() % 400))
+                                   : 1 + static_cast<Index>(random() % 90);
   const Style& kind = any_style();
   Trial trial{random_matrix<T>(kRows, dims, random(), kind),
-              random_matrix<double>(kQueries, dims, random(), seed % 5 == 0 ? any_style() : kind), static_cast<int>(seed % 3)};
+              random_matrix<double>(kQueries, dims, random(), seed % 5 == 0 ? any_style() : kind),
+              static_cast<int>(seed % 3)};
   for (Index d = 0; d < dims; ++d) {
     trial.queries.row(0)[d] = trial.gallery.row(5)[d];
     trial.queries.row(1)[d] = -trial.gallery.row(6)[d];
@@ -66,10 +69,13 @@ void check_plain_loops(const Trial& trial) {
   for (Index query = 0; query < kQueries; ++query) {
     const QueryBound bound = bound_of(frame, trial.queries.row(query), query_codes.data());
     for (Index row = 0; row < kRows; ++row) {
-      code_row(frame, problem.gallery.read({row, row + 1}, scratch).data(), row_codes.data(), terms.data(), 1);
-      const int product = std::inner_product(row_codes.begin(), row_codes.end(), query_codes.begin(), 0);
+      code_row(frame, problem.gallery.read({row, row + 1}, scratch).data(), row_codes.data(),
+               terms.data(), 1);
+      const int product =
+          std::inner_product(row_codes.begin(), row_codes.end(), query_codes.begin(), 0);
       float sum = static_cast<float>(product) * terms[kStep];
-      for (int term = kError; term < frame.term_count(); ++term) sum += bound.weights[term] * terms[term];
+      for (int term = kError; term < frame.term_count(); ++term)
+        sum += bound.weights[term] * terms[term];
       ASSERT_GE(sum, bound.cut(trial.merit_of(query, row))) << "query " << query << ", row " << row;
     }
   }
@@ -85,7 +91,8 @@ void check_simd_kernels(const Trial& trial) {
 
   const Index dims = coded_dims(problem.dims());
   const Index chunks = ceil_div(dims, kChunkDims);
-  CodedQueries coded{std::vector<std::int8_t>(kQueries * dims), std::vector<std::int32_t>(kQueries * chunks), {}};
+  CodedQueries coded{
+      std::vector<std::int8_t>(kQueries * dims), std::vector<std::int32_t>(kQueries * chunks), {}};
   for (Index query = 0; query < kQueries; ++query) {
     const auto codes = std::span(coded.codes).subspan(query * dims, dims);
     coded.bounds.push_back(bound_of(fitted.frame(), trial.queries.row(query), codes.data()));
@@ -136,7 +143,9 @@ TEST(SearchScore, AgreesWithLongDouble) {
     dot += q * rows.row(1)[d];
     distance += (q - rows.row(1)[d]) * (q - rows.row(1)[d]);
   }
-  const auto merit_under = [&](Metric metric) { return merit(metric, rows.row(0).data(), 0, rows.row(1).data(), rows.dims); };
+  const auto merit_under = [&](Metric metric) {
+    return merit(metric, rows.row(0).data(), 0, rows.row(1).data(), rows.dims);
+  };
   EXPECT_NEAR(merit_under(Metric::Dot) / static_cast<double>(dot), 1, 1e-15);
   EXPECT_NEAR(merit_under(Metric::L2) / static_cast<double>(std::sqrt(distance)), -1, 1e-15);
 }

@@ -22,7 +22,9 @@ struct Matrix {
   std::vector<double> values;
 
   [[nodiscard]] std::span<double> row(Index i) { return std::span(values).subspan(i * dims, dims); }
-  [[nodiscard]] std::span<const double> row(Index i) const { return std::span(values).subspan(i * dims, dims); }
+  [[nodiscard]] std::span<const double> row(Index i) const {
+    return std::span(values).subspan(i * dims, dims);
+  }
 
   template <class T>
   [[nodiscard]] Array as(const std::string& name) const {
@@ -38,11 +40,15 @@ inline double reference_sum(std::size_t count, const auto& term) {
   return (four(0) + four(2)) + (four(1) + four(3));
 }
 
-inline double reference_score(const std::string& metric, std::span<const double> q, std::span<const double> x) {
-  const auto dot = [](auto a, auto b) { return reference_sum(a.size(), [&](std::size_t d) { return a[d] * b[d]; }); };
+inline double reference_score(const std::string& metric, std::span<const double> q,
+                              std::span<const double> x) {
+  const auto dot = [](auto a, auto b) {
+    return reference_sum(a.size(), [&](std::size_t d) { return a[d] * b[d]; });
+  };
   if (metric == "dot") return dot(q, x);
   if (metric == "l2") {
-    return std::sqrt(reference_sum(q.size(), [&](std::size_t d) { return (q[d] - x[d]) * (q[d] - x[d]); }));
+    return std::sqrt(
+        reference_sum(q.size(), [&](std::size_t d) { return (q[d] - x[d]) * (q[d] - x[d]); }));
   }
   if (dot(q, q) == 0 || dot(x, x) == 0) return 0;
   return std::clamp(dot(q, x) / std::sqrt(dot(q, q) * dot(x, x)), -1.0, 1.0);
@@ -51,7 +57,8 @@ inline double reference_score(const std::string& metric, std::span<const double>
 /// Score and row.
 using Ranking = std::vector<std::pair<double, Index>>;
 
-inline Ranking reference_ranking(const std::string& metric, std::span<const double> query, const Matrix& gallery) {
+inline Ranking reference_ranking(const std::string& metric, std::span<const double> query,
+                                 const Matrix& gallery) {
   Ranking ranking;
   for (Index row = 0; row < gallery.rows; ++row) {
     ranking.emplace_back(reference_score(metric, query, gallery.row(row)), row);
@@ -97,10 +104,12 @@ inline const std::vector<Style>& styles() {
       {"few values, many ties", each([](double x) { return std::round(x / 2); })},
       {"signs", each([](double x) { return x < 0 ? -1 : 1; })},
       {"heavy tails", each([](double x) { return x * x * x * x * x; })},
-      {"some zero vectors", [](Row row, Random& random) {
+      {"some zero vectors",
+       [](Row row, Random& random) {
          if (random() % 3 == 0) std::fill(row.begin(), row.end(), 0);
        }},
-      {"nearly parallel", [](Row row, Random& random) {
+      {"nearly parallel",
+       [](Row row, Random& random) {
          const double length = uniform(random, -2, 2);
          for (double& x : row) x = length * (1 + 1e-6 * x);
        }},
@@ -109,12 +118,14 @@ inline const std::vector<Style>& styles() {
 }
 
 inline const Style& style(const std::string& name) {
-  return *std::find_if(styles().begin(), styles().end(), [&](const Style& s) { return s.name == name; });
+  return *std::find_if(styles().begin(), styles().end(),
+                       [&](const Style& s) { return s.name == name; });
 }
 
 /// Values that T holds exactly.
 template <class T = float>
-Matrix random_matrix(Index rows, Index dims, std::uint64_t seed, const Style& kind = styles().front()) {
+Matrix random_matrix(Index rows, Index dims, std::uint64_t seed,
+                     const Style& kind = styles().front()) {
   std::mt19937_64 random(seed);
   std::normal_distribution<double> normal;
   Matrix matrix{rows, dims, std::vector<double>(rows * dims)};

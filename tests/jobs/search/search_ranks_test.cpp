@@ -61,8 +61,9 @@ void expect_outputs(const Case& c, const Outcome& outcome, const Expected& expec
   EXPECT_EQ(outcome.outputs.read("indices").shape(), shape);
   EXPECT_EQ(outcome.get<Index>("indices"), expected.indices);
   const auto scores = outcome.get<double>("scores");
-  EXPECT_TRUE(std::equal(scores.begin(), scores.end(), expected.scores.begin(), expected.scores.end(),
-                         [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }));
+  EXPECT_TRUE(
+      std::equal(scores.begin(), scores.end(), expected.scores.begin(), expected.scores.end(),
+                 [](double a, double b) { return a == b || (std::isnan(a) && std::isnan(b)); }));
   if (!c.top) {
     EXPECT_EQ(outcome.get<Index>("offsets"), expected.offsets);
   }
@@ -74,8 +75,10 @@ void expect_outputs(const Case& c, const Outcome& outcome, const Expected& expec
 /// Every metric, method and SIMD target must give the reference's very bits.
 void expect_exact(const Case& c) {
   for (const std::string& metric : kMetrics) {
-    Arguments arguments{{"gallery", c.stored.value_or(c.gallery.as<float>("gallery"))}, {"metric", metric}};
-    c.is_self ? arguments.set("self", true) : arguments.set("queries", c.queries.as<double>("queries"));
+    Arguments arguments{{"gallery", c.stored.value_or(c.gallery.as<float>("gallery"))},
+                        {"metric", metric}};
+    c.is_self ? arguments.set("self", true)
+              : arguments.set("queries", c.queries.as<double>("queries"));
     if (c.top) arguments.set("top", *c.top);
     if (!c.allow.empty()) arguments.set("allow", Array::of("allow", {c.gallery.rows}, c.allow));
     std::optional<double> threshold;
@@ -221,20 +224,24 @@ TEST(Search, AllowMayRuleOutEverything) {
 TEST(Search, ScoresAQueryAloneAsInABatch) {
   const Case c = plain(3000, 50, 200);
   const auto scores_for = [&](const Array& queries) {
-    const Outcome outcome = run(search(), {{"gallery", c.gallery.as<float>("gallery")}, {"queries", queries}});
+    const Outcome outcome =
+        run(search(), {{"gallery", c.gallery.as<float>("gallery")}, {"queries", queries}});
     return is_root() ? outcome.get<double>("scores") : std::vector<double>(10);
   };
   auto in_batch = scores_for(c.queries.as<float>("queries"));
   in_batch.resize(10);
   const auto first = c.queries.row(0);
-  EXPECT_EQ(scores_for(Array::of("query", {50}, std::vector<float>(first.begin(), first.end()))), in_batch);
+  EXPECT_EQ(scores_for(Array::of("query", {50}, std::vector<float>(first.begin(), first.end()))),
+            in_batch);
 }
 
 TEST(Search, EqualRowsHaveCosineOneAndDistanceZero) {
   const Matrix gallery = random_matrix(200, 77, 5, style("norms from 1e-20 to 1e20"));
   for (const auto& [metric, score] : {std::pair("cosine", 1.0), std::pair("l2", 0.0)}) {
-    const Outcome outcome = run(search(), {{"gallery", gallery.as<float>("g")}, {"queries", gallery.as<float>("q")},
-                                           {"metric", metric}, {"top", Index{1}}});
+    const Outcome outcome = run(search(), {{"gallery", gallery.as<float>("g")},
+                                           {"queries", gallery.as<float>("q")},
+                                           {"metric", metric},
+                                           {"top", Index{1}}});
     if (is_root()) {
       EXPECT_THAT(outcome.get<double>("scores"), testing::Each(score));
     }
@@ -248,17 +255,24 @@ TEST(Search, ScreenStaysSelectiveUnderAnOffsetOrADominantAxis) {
     for (const std::string& metric : kMetrics) {
       // With one dominant axis, half of all cosines agree to seven digits.
       if (metric == "cosine" && name == std::string("dominant axis")) continue;
-      const Outcome outcome = run(search(), {{"gallery", c.gallery.as<float>("g")}, {"queries", c.queries.as<float>("q")},
-                                             {"metric", metric}, {"method", "screen"}}, {.threads = 1});
+      const Outcome outcome = run(search(),
+                                  {{"gallery", c.gallery.as<float>("g")},
+                                   {"queries", c.queries.as<float>("q")},
+                                   {"metric", metric},
+                                   {"method", "screen"}},
+                                  {.threads = 1});
       const Findings& root = outcome.report.ranks.front().findings;
-      EXPECT_LT(std::get<Index>(root.details.at("scored_in_last_batch")), 4 * root.shard.size() / 8) << name << " " << metric;
+      EXPECT_LT(std::get<Index>(root.details.at("scored_in_last_batch")), 4 * root.shard.size() / 8)
+          << name << " " << metric;
     }
   }
 }
 
 TEST(Search, SuggestsTheCosineWhenADotThresholdMatchesEverything) {
   const Case c = plain(400, 16, 2, style("large offset"));
-  Arguments arguments{{"gallery", c.gallery.as<float>("g")}, {"queries", c.queries.as<float>("q")}, {"threshold", 0.8}};
+  Arguments arguments{{"gallery", c.gallery.as<float>("g")},
+                      {"queries", c.queries.as<float>("q")},
+                      {"threshold", 0.8}};
   EXPECT_THAT(run(search(), arguments).report.ranks.front().findings.notes,
               testing::ElementsAre(HasSubstr("--metric cosine")));
   arguments.set("metric", "cosine");
@@ -271,10 +285,13 @@ TEST(Search, RefusesABadValueInTheLastShardOnEveryRank) {
       for (const std::string& metric : kMetrics) {
         Case c = plain(1000, 20, 5);
         c.gallery.row(997)[3] = bad;
-        const Array gallery = bad == 1e71 ? c.gallery.as<double>("faces") : c.gallery.as<float>("faces");
+        const Array gallery =
+            bad == 1e71 ? c.gallery.as<double>("faces") : c.gallery.as<float>("faces");
         for (const Index queries : {0, 5}) {
-          const Arguments arguments{{"gallery", gallery}, {"queries", random_matrix(queries, 20, 2).as<float>("q")},
-                                    {"metric", metric}, {"method", method}};
+          const Arguments arguments{{"gallery", gallery},
+                                    {"queries", random_matrix(queries, 20, 2).as<float>("q")},
+                                    {"metric", metric},
+                                    {"method", method}};
           EXPECT_THAT(refusal_of([&] { run(search(), arguments); }), HasSubstr("faces, row 997"));
         }
       }
@@ -289,10 +306,14 @@ TEST(Search, RefusesInputsThatDoNotFitTogether) {
     return refusal_of([&] { run(search(), arguments, settings); });
   };
   EXPECT_THAT(refusal({}), HasSubstr("--queries or --self"));
-  EXPECT_THAT(refusal({{"queries", random_matrix(8, 3, 1).as<float>("q")}}), HasSubstr("transpose"));
-  EXPECT_THAT(refusal({{"queries", Array::of<float>("q", {8}, std::vector<float>(8, NAN))}}), HasSubstr("q, row 0"));
-  EXPECT_THAT(refusal({{"self", true}, {"allow", Array::of<int>("a", {2}, {0, 1})}}), HasSubstr("each of the gallery's 50"));
-  EXPECT_THAT(refusal({{"self", true}, {"allow", Array::of("a", {50}, std::vector(50, 7))}}), HasSubstr("mask of 0 and 1"));
+  EXPECT_THAT(refusal({{"queries", random_matrix(8, 3, 1).as<float>("q")}}),
+              HasSubstr("transpose"));
+  EXPECT_THAT(refusal({{"queries", Array::of<float>("q", {8}, std::vector<float>(8, NAN))}}),
+              HasSubstr("q, row 0"));
+  EXPECT_THAT(refusal({{"self", true}, {"allow", Array::of<int>("a", {2}, {0, 1})}}),
+              HasSubstr("each of the gallery's 50"));
+  EXPECT_THAT(refusal({{"self", true}, {"allow", Array::of("a", {50}, std::vector(50, 7))}}),
+              HasSubstr("mask of 0 and 1"));
   EXPECT_THAT(refusal({{"self", true}, {"top", Index{1} << 40}}), HasSubstr("pad"));
   EXPECT_THAT(refusal({{"self", true}}, {.memory = 100}), HasSubstr("raise --memory"));
 }
@@ -316,15 +337,22 @@ class Script final : public Console {
 };
 
 TEST(Search, AnswersEachRequestAndOutlivesBadOnes) {
-  Script script({"1, 0", "0 1\r", "[[1,0],[0,-1]]", "1 2 3", "", "0,5 1,5", "[1,", "nan 1", "[]", "[1, 1]"});
-  run(search(), {{"gallery", Array::of<float>("g", {3, 2}, {1, 0, 0, 2, 3, 3})}, {"queries", "-"}, {"top", Index{2}},
-                 {"threshold", 0.5}}, {}, &script);
+  Script script(
+      {"1, 0", "0 1\r", "[[1,0],[0,-1]]", "1 2 3", "", "0,5 1,5", "[1,", "nan 1", "[]", "[1, 1]"});
+  run(search(),
+      {{"gallery", Array::of<float>("g", {3, 2}, {1, 0, 0, 2, 3, 3})},
+       {"queries", "-"},
+       {"top", Index{2}},
+       {"threshold", 0.5}},
+      {}, &script);
   if (!is_root()) return;
   const auto error = testing::StartsWith(R"({"error":)");
   EXPECT_THAT(script.replies,
-              testing::ElementsAre(R"({"indices":[2,0],"scores":[3.0,1.0]})", R"({"indices":[2,1],"scores":[3.0,2.0]})",
-                                   R"({"indices":[[2,0],[]],"scores":[[3.0,1.0],[]]})", error, error, error, error, error,
-                                   R"({"indices":[],"scores":[]})", R"({"indices":[2,1],"scores":[6.0,2.0]})"));
+              testing::ElementsAre(R"({"indices":[2,0],"scores":[3.0,1.0]})",
+                                   R"({"indices":[2,1],"scores":[3.0,2.0]})",
+                                   R"({"indices":[[2,0],[]],"scores":[[3.0,1.0],[]]})", error,
+                                   error, error, error, error, R"({"indices":[],"scores":[]})",
+                                   R"({"indices":[2,1],"scores":[6.0,2.0]})"));
 }
 
 TEST(Search, GeneratesTheSameGalleryOnAnyRanks) {
