@@ -166,7 +166,7 @@ def run_other_shapes(bench: Bench) -> None:
         return np.asarray(normal(rows, dims) / np.arange(1, dims + 1, dtype=np.float32) ** 0.75 + 3)
 
     def as_bytes(rows: int, dims: int) -> Array:
-        return np.minimum(30 * normal(rows, dims) ** 2, 255).astype(np.uint8)
+        return np.asarray(np.minimum(30 * normal(rows, dims) ** 2, 255), dtype=np.uint8)
 
     def as_half(rows: int, dims: int) -> Array:
         return normal(rows, dims).astype(np.float16)
