@@ -31,7 +31,8 @@ Ending& ending() {
 extern "C" void on_signal(int signal) {
   ending().signal = signal;
   sem_post(&ending().raised);
-  while (signal == SIGBUS) pause();  // Returning would repeat the faulty read.
+  if (signal != SIGBUS) return;
+  while (true) pause();  // Returning would repeat the faulty read.
 }
 
 [[noreturn]] void end_when_raised() {

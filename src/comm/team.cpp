@@ -20,6 +20,7 @@ class AgreedError : public Error {
 };
 
 /// Unwinds a healthy rank to the roll call, where it learns what went wrong elsewhere.
+/// It is no std::exception, so that a job's own handlers let it pass.
 struct Alarm {};
 
 /// MPI's own wait spins. This one sleeps, for longer as the wait goes on.
@@ -110,7 +111,7 @@ void Team::poll() {
   if (size_ == 1) return;
   int raised = 0;
   MPI_Iprobe(MPI_ANY_SOURCE, kAlarmTag, communicator_, &raised, MPI_STATUS_IGNORE);
-  if (raised != 0) throw Alarm{};  // NOLINT(hicpp-exception-baseclass): no handler may take it
+  if (raised != 0) throw Alarm{};
 }
 
 void Team::roll_call() {

@@ -9,6 +9,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace shardrun::HWY_NAMESPACE {
+namespace {
 
 void widen(const std::byte* halves, std::span<float> out) {
   std::size_t at = 0;
@@ -29,6 +30,7 @@ void widen(const std::byte* halves, std::span<float> out) {
   }
 }
 
+}  // namespace
 }  // namespace shardrun::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -24,7 +24,7 @@ class Command : public testing::Test {
   [[nodiscard]] Finished sh(const std::string& script) const { return shell(folder, script); }
 
   /// Runs a script that must succeed, and returns what it printed.
-  std::string ok(const std::string& script) const {  // NOLINT(modernize-use-nodiscard)
+  std::string ok(const std::string& script) const {
     const Finished finished = sh("set -e\n" + script);
     EXPECT_EQ(finished.status, 0) << finished.err;
     return finished.out;

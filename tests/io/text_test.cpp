@@ -22,11 +22,10 @@ TEST(DelimitedText, ReadsTheFormsThatPeopleSave) {
   for (const char* text :
        {"1.5,-2\n3,40\n", "1.5,-2\n3,4e1", "1.5, -2\r\n3, +40\r\n", "1.5,-2\r3,40\r",
         "1.5\t-2\n3\t40\n", "  1.5   -2\n  3     40 \n", "1,5;-2\n3;40\n", "1,5\t-2\n3\t40\n",
-        "\xEF\xBB\xBF"
-        "1.5,-2\n3,40\n",
-        "x,y\n1.5,-2\n3,40\n", "\"a, b\",\"c\"\n\"1.5\",\"-2\"\n\"3\",\"40\"\n",
-        "# x y\n1.5 -2\n\n3 40\n\n", "Measured on Monday\n\nx;y\n1.5;-2\n;\n3;40\n",
-        "Title,\nx,y\n1.5,-2\n3,40\n", "1.5,-2,\n3,40,\n", "sep=;\nx;y\n1,5;-2\n3;40\n"}) {
+        "\uFEFF1.5,-2\n3,40\n", "x,y\n1.5,-2\n3,40\n",
+        "\"a, b\",\"c\"\n\"1.5\",\"-2\"\n\"3\",\"40\"\n", "# x y\n1.5 -2\n\n3 40\n\n",
+        "Measured on Monday\n\nx;y\n1.5;-2\n;\n3;40\n", "Title,\nx,y\n1.5,-2\n3,40\n",
+        "1.5,-2,\n3,40,\n", "sep=;\nx;y\n1,5;-2\n3;40\n"}) {
     EXPECT_THAT(values_in(text), ElementsAre(1.5, -2, 3, 40)) << text;
   }
 }

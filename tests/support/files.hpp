@@ -17,8 +17,7 @@ class Folder {
 
   [[nodiscard]] std::string path(const std::string& name = "") const { return root_ / name; }
   /// Returns the file's path.
-  std::string write(const std::string& name,
-                    std::string_view contents) const;  // NOLINT(modernize-use-nodiscard)
+  std::string write(const std::string& name, std::string_view contents) const;
   [[nodiscard]] std::string read(const std::string& name) const;
   /// The names in a subfolder, hidden ones too, sorted.
   [[nodiscard]] std::vector<std::string> list(const std::string& name = "") const;

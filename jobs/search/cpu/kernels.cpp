@@ -13,6 +13,7 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace shardrun::search::HWY_NAMESPACE {
+namespace {
 
 using Floats = hn::Rebind<float, Words>;
 using FloatVector = hn::Vec<Floats>;
@@ -268,6 +269,7 @@ const Kernels<double>* double_kernels() {
   return target_kernels<double>();
 }
 
+}  // namespace
 }  // namespace shardrun::search::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -34,8 +34,8 @@ struct CodedRows {
   float* terms;
   Index rows;
   Index dims;
-  int term_count;
-  int strip_rows;
+  Index term_count;
+  Index strip_rows;
 
   /// The row's first term. The others follow `strip_rows` apart.
   [[nodiscard]] float* terms_of(Index row) const {

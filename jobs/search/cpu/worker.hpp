@@ -102,7 +102,7 @@ class alignas(64) Worker {
     // Under --self, one of them may be the query's own row.
     const Index needed = *problem_.keep + (round_->batch.own_row ? 1 : 0);
     if (2 * needed > places + kTileStrips) return;
-    std::array<Hit, kLongestRun * kRowGrain> nominees;  // NOLINT(*-member-init): filled below
+    std::array<Hit, kLongestRun * kRowGrain> nominees;
     for_pieces(queries, kLongestRun, [&](Range some) {
       kernels_.nominate(coded, round_->coded, some, nominees);
       for (Index query = some.begin; query < some.end; ++query) {

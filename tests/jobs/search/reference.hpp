@@ -64,7 +64,8 @@ inline Ranking reference_ranking(const std::string& metric, std::span<const doub
     ranking.emplace_back(reference_score(metric, query, gallery.row(row)), row);
   }
   const bool rises = metric == "l2";
-  std::stable_sort(ranking.begin(), ranking.end(), [&](const auto& a, const auto& b) {
+  std::sort(ranking.begin(), ranking.end(), [&](const auto& a, const auto& b) {
+    if (a.first == b.first) return a.second < b.second;
     return rises ? a.first < b.first : a.first > b.first;
   });
   return ranking;
