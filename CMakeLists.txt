@@ -30,6 +30,8 @@ find_package(cxxopts 3.1 REQUIRED)
 find_package(fmt 9 REQUIRED)
 find_package(hwy 1.0.3 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_path(FFTW_INCLUDE_DIR fftw3.h REQUIRED)
+find_library(FFTW_LIBRARY fftw3 REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 # Results are the same bits on every backend only if no compiler fuses a multiply with an add.
@@ -54,21 +56,24 @@ else()
 endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-  src/comm/*.cpp src/io/*.cpp src/runtime/*.cpp jobs/*.cpp)
+  src/comm/*.cpp src/cpu/*.cpp src/io/*.cpp src/runtime/*.cpp jobs/*.cpp)
 add_library(shardrun_library SHARED ${library_sources})
 set_target_properties(shardrun_library PROPERTIES OUTPUT_NAME shardrun)
 target_include_directories(shardrun_library PUBLIC include PRIVATE src jobs)
-target_include_directories(shardrun_library SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR})
+target_include_directories(shardrun_library SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR}
+  PRIVATE ${FFTW_INCLUDE_DIR})
 target_compile_definitions(shardrun_library PRIVATE SHARDRUN_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardrun_library
   PUBLIC MPI::MPI_CXX fmt::fmt
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads shardrun_simd nlohmann_json::nlohmann_json
-          ${CMAKE_DL_LIBS})
+          ${FFTW_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
 
 # With this pass, g++ copies every accumulator on each turn of the int8 loops.
 set_source_files_properties(jobs/search/cpu/kernels.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>)
+# tones has a tolerance in place of fixed bits, so it may fuse.
+set_source_files_properties(jobs/tones/cpu/kernels.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(shardrun ${command_sources})

@@ -6,10 +6,16 @@ from importlib.metadata import version
 from pathlib import Path
 
 import search
+import tones
 from harness import Bench
 
-JOBS = {"search": search.run_targets, "search-shapes": search.run_other_shapes}
-PEERS = ("numpy", "faiss-cpu")
+JOBS = {
+    "search": search.run_targets,
+    "search-shapes": search.run_other_shapes,
+    "tones": tones.run_targets,
+    "tones-shapes": tones.run_other_shapes,
+}
+PEERS = ("numpy", "faiss-cpu", "finufft")
 
 
 def main() -> int:

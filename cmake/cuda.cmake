@@ -48,5 +48,5 @@ target_compile_options(shardrun_cuda PRIVATE
 # Under nvcc, fmt 9 turns constexpr off in some functions and still needs it in others.
 target_compile_definitions(shardrun_cuda PRIVATE FMT_USE_CONSTEXPR=1)
 target_link_libraries(shardrun_cuda PRIVATE
-  shardrun_cuda_settings CUDA::cudart CUDA::cublas ${NCCL_LIBRARY})
+  shardrun_cuda_settings CUDA::cudart CUDA::cublas CUDA::cufft ${NCCL_LIBRARY})
 install(TARGETS shardrun_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

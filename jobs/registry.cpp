@@ -2,12 +2,14 @@
 
 #include "search/search.hpp"
 #include "shardrun/job.hpp"
+#include "tones/tones.hpp"
 
 namespace shardrun {
 
 const std::vector<JobEntry>& builtin_jobs() {
   static const std::vector<JobEntry> jobs{
       {search::job_spec(), search::generator_spec()},
+      {tones::job_spec(), tones::generator_spec()},
   };
   return jobs;
 }

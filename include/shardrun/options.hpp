@@ -31,6 +31,16 @@ struct Option {
   bool takes_requests = false;
 };
 
+/// A size of a generator.
+inline Option count_option(const char* name, const char* help, const char* fallback, Index least,
+                           Index most) {
+  return {name, Kind::Integer, "N", help, fallback, false, least, most};
+}
+
+inline Option seed_option() {
+  return {"seed", Kind::Integer, "S", "The same seed gives the same files", "0"};
+}
+
 /// Values by option name. Text is parsed, and files are opened, when `resolve` checks them.
 class Arguments {
  public:

@@ -11,6 +11,24 @@
 
 namespace shardrun {
 
+/// Writes each rank's `values` from its own element `first`, through the root if need be.
+template <class T>
+void write_together(Context& context, const std::string& name, Index first,
+                    std::span<const T> values) {
+  Team& team = context.team();
+  if (context.outputs_shared() || team.is_root()) context.write(name, first, values);
+  if (context.outputs_shared()) return;
+  const auto firsts = team.gather<Index>({&first, 1});
+  // One sender at a time, so that the root never holds ranks × values.
+  for (int sender = 1; sender < team.size(); ++sender) {
+    const auto from = Team::only(team.is_root() ? sender : Team::kNobody);
+    for (const auto& sent :
+         team.transfer(values, team.rank() == sender ? 0 : Team::kNobody, from)) {
+      context.write<T>(name, firsts[sender].front(), sent);
+    }
+  }
+}
+
 /// Writes the output `name`, with `row_length` elements for each index.
 /// `compute(indices, worker, rows)` fills one block's rows.
 template <class T, class Compute>
@@ -36,18 +54,18 @@ void map(Context& context, const Blocks& blocks, const std::string& name, Index 
                                std::span(rows).subspan((indices.begin - own.begin) * row_length,
                                                        indices.size() * row_length));
                      });
-    if (context.outputs_shared() || team.is_root()) {
-      context.write<T>(name, own.begin * row_length, rows);
-    }
-    // One sender at a time, so that the root never holds ranks × chunk.
-    for (int sender = 1; sender < team.size() && !context.outputs_shared(); ++sender) {
-      const auto from = Team::only(team.is_root() ? sender : Team::kNobody);
-      for (const auto& sent :
-           team.transfer<T>(rows, team.rank() == sender ? 0 : Team::kNobody, from)) {
-        context.write<T>(name, chunk_of(sender, round).begin * row_length, sent);
-      }
-    }
+    write_together<T>(context, name, own.begin * row_length, rows);
   }
+}
+
+/// Writes `array`'s values as the float64 output `name`, in one dimension.
+inline void write_copy(Context& context, const std::string& name, const Array& array) {
+  context.declare(name, kDType<double>, {array.size()});
+  map<double>(context, {array.size(), 512}, name, 1,
+              [&](Range block, int /*worker*/, std::span<double> out) {
+                std::vector<double> scratch;
+                std::copy_n(array.elements(block, scratch).begin(), block.size(), out.begin());
+              });
 }
 
 /// A fold whose result cannot depend on the order of its terms, such as the best K or a count.

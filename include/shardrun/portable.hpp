@@ -9,6 +9,9 @@
 #define SHARDRUN_PORTABLE
 #endif
 
+/// For the steps of a loop that must vectorise, whichever SIMD target it is compiled for.
+#define SHARDRUN_INLINE SHARDRUN_PORTABLE inline __attribute__((always_inline))
+
 namespace shardrun {
 
 using Index = std::int64_t;
@@ -19,6 +22,16 @@ SHARDRUN_PORTABLE constexpr Index ceil_div(Index value, Index divisor) {
 
 SHARDRUN_PORTABLE constexpr Index round_up(Index value, Index multiple) {
   return ceil_div(value, multiple) * multiple;
+}
+
+/// Added to a value below a third of itself, this leaves the nearest integer in the low bits.
+template <class T>
+inline constexpr T kShifter = sizeof(T) == sizeof(float) ? 0x1.8p23 : 0x1.8p52;
+
+/// The nearest integer to such a value, without the library call of std::rint.
+template <class T>
+SHARDRUN_INLINE T nearest(T value) {
+  return (value + kShifter<T>)-kShifter<T>;
 }
 
 template <class T>

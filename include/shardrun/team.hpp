@@ -41,6 +41,9 @@ class Team {
   [[nodiscard]] double max(double value);
   [[nodiscard]] double min(double value) { return -max(-value); }
 
+  /// Adds the other ranks' `values` to the root's. The rounding depends on the rank count.
+  void sum(std::span<double> values);
+
   /// A list of senders that holds just `rank`, or nobody.
   static std::vector<int> only(int rank) { return std::vector<int>(rank == kNobody ? 0 : 1, rank); }
 

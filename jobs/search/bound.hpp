@@ -91,15 +91,6 @@ SHARDRUN_PORTABLE T larger(T a, T b) {
   return a < b ? b : a;
 }
 
-/// Added to a small value, this leaves the nearest integer in the low bits.
-template <class T>
-inline constexpr T kShifter = sizeof(T) == sizeof(float) ? 0x1.8p23 : 0x1.8p52;
-
-template <class T>
-SHARDRUN_PORTABLE T nearest(T value) {
-  return (value + kShifter<T>)-kShifter<T>;
-}
-
 template <class Sum, class Coordinate>
 SHARDRUN_PORTABLE Moments measure(Index dims, const Coordinate& coordinate) {
   Moments moments;

@@ -72,17 +72,12 @@ class Generator final : public Job {
 }  // namespace
 
 JobSpec generator_spec() {
-  const auto count = [](const char* name, const char* help, const char* fallback, Index least,
-                        Index most) {
-    return Option{name, Kind::Integer, "N", help, fallback, false, least, most};
-  };
   return {.name = "generate search",
           .summary = "Write a gallery of face-like descriptors, and queries that match some",
           .examples = {"mpirun -n 2 shardrun generate search --rows 5e6 --queries 16 --out faces"},
-          .options = {count("rows", "Gallery rows", "100000", 0, Index{1} << 40),
-                      count("dims", "Values in a row", "256", 1, Index{1} << 20),
-                      count("queries", "Queries", "3", 0, Index{1} << 40),
-                      {"seed", Kind::Integer, "S", "The same seed gives the same files", "0"}},
+          .options = {count_option("rows", "Gallery rows", "100000", 0, Index{1} << 40),
+                      count_option("dims", "Values in a row", "256", 1, Index{1} << 20),
+                      count_option("queries", "Queries", "3", 0, Index{1} << 40), seed_option()},
           .plan =
               [](Context& context, const Arguments& arguments) {
                 return std::make_unique<Generator>(context, arguments);

@@ -6,6 +6,8 @@
 #include <numeric>
 #include <thread>
 
+#include "shardrun/blocks.hpp"
+
 namespace shardrun {
 namespace {
 
@@ -153,6 +155,20 @@ double Team::max(double value) {
   if (size_ == 1) return value;
   roll_call();
   return all_reduce(value, MPI_DOUBLE, MPI_MAX, communicator_);
+}
+
+void Team::sum(std::span<double> values) {
+  if (size_ == 1) return;
+  roll_call();
+  // In pieces, so that MPI's own buffers stay small and in the cache.
+  for_pieces({0, std::ssize(values)}, 64 * kKiB, [&](Range piece) {
+    double* data = &values[piece.begin];
+    std::vector<MPI_Request> request(1);
+    MPI_Ireduce(is_root() ? MPI_IN_PLACE : data, is_root() ? data : nullptr,
+                static_cast<int>(piece.size()), MPI_DOUBLE, MPI_SUM, 0, communicator_,
+                request.data());
+    wait_for_all(request);
+  });
 }
 
 void Team::transfer_bytes(std::span<const std::byte> bytes, int to, const std::vector<int>& from,

@@ -74,12 +74,17 @@ void Device::multiply(const std::int8_t* left, Index rows, const std::int8_t* ri
   blas_->multiply(left, rows, right, columns, length, out);
 }
 
+void Device::sum(std::span<double> on_card) {
+  if (team_.size() == 1) return;
+  if (nccl_) return nccl_->sum(on_card);
+  auto values = download(on_card.data(), std::ssize(on_card));
+  team_.sum(values);
+  if (team_.is_root()) upload<double>(values, on_card.data());
+}
+
 void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,
                       int from) {
-  if (nccl_) {
-    wait();  // NCCL's patience is for the transfer alone.
-    return nccl_->exchange(sent, to, received, from);
-  }
+  if (nccl_) return nccl_->exchange(sent, to, received, from);
   const auto outgoing = download(sent.data(), to == Team::kNobody ? 0 : std::ssize(sent));
   for (const auto& incoming : team_.transfer<std::byte>(outgoing, to, Team::only(from))) {
     upload<std::byte>(incoming, received.data());

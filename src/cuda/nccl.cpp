@@ -63,11 +63,23 @@ void Nccl::settle(ncclResult_t status, const std::function<bool()>& is_done) {
   }
 }
 
-void Nccl::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,
-                    int from) {
+void Nccl::run_group(const std::function<void()>& enqueue) {
   guarded([&] {
+    check(cudaStreamSynchronize(stream_), "finish its work");  // Patience is for the merge alone.
     team_.roll_call();
     require_under_way(ncclGroupStart());
+    enqueue();
+    settle(ncclGroupEnd(), [&] {
+      const cudaError_t state = cudaStreamQuery(stream_);
+      if (state != cudaErrorNotReady) check(state, "merge over NCCL");
+      return state == cudaSuccess;
+    });
+  });
+}
+
+void Nccl::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,
+                    int from) {
+  run_group([&] {
     if (to != Team::kNobody) {
       require_under_way(ncclSend(sent.data(), sent.size(), ncclUint8, to, communicator_, stream_));
     }
@@ -75,11 +87,13 @@ void Nccl::exchange(std::span<const std::byte> sent, int to, std::span<std::byte
       require_under_way(
           ncclRecv(received.data(), received.size(), ncclUint8, from, communicator_, stream_));
     }
-    settle(ncclGroupEnd(), [&] {
-      const cudaError_t state = cudaStreamQuery(stream_);
-      if (state != cudaErrorNotReady) check(state, "merge over NCCL");
-      return state == cudaSuccess;
-    });
+  });
+}
+
+void Nccl::sum(std::span<double> values) {
+  run_group([&] {
+    require_under_way(ncclReduce(values.data(), values.data(), values.size(), ncclFloat64, ncclSum,
+                                 0, communicator_, stream_));
   });
 }
 

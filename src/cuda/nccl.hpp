@@ -18,10 +18,12 @@ class Nccl {
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
 
-  /// See Device::exchange. The transfer is over when this returns.
+  /// See Device. Both are over when they return.
   void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
+  void sum(std::span<double> values);
 
  private:
+  void run_group(const std::function<void()>& enqueue);
   /// Aborts the communicator if `work` throws.
   void guarded(const std::function<void()>& work);
   /// Waits for a call that returned `status`, and then until `is_done`.

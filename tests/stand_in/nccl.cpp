@@ -87,3 +87,15 @@ ncclResult_t ncclRecv(void* buffer, std::size_t count, ncclDataType_t type, int 
             new_request(comm, buffer, bytes));
   return ncclSuccess;
 }
+
+ncclResult_t ncclReduce(const void* sent, void* received, std::size_t count, ncclDataType_t type,
+                        ncclRedOp_t operation, int root, ncclComm_t comm, cudaStream_t /*stream*/) {
+  require(sent == received && type == ncclFloat64 && operation == ncclSum,
+          "the stand-in sums doubles in place");
+  int rank = 0;
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Ireduce(rank == root ? MPI_IN_PLACE : sent, rank == root ? received : nullptr,
+              static_cast<int>(count), MPI_DOUBLE, MPI_SUM, root, MPI_COMM_WORLD,
+              new_request(comm, sent, size_of(count, type)));
+  return ncclSuccess;
+}

@@ -58,6 +58,8 @@ class Device final : public Gpu {
   /// Collective: sends `sent` to rank `to`, and fills `received` from rank `from`. Either rank may
   /// be Team::kNobody. It goes over NCCL once connected, and otherwise through the hosts.
   void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
+  /// Collective: adds the other ranks' values to the root's, by the same routes.
+  void sum(std::span<double> on_card);
 
  private:
   void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const;

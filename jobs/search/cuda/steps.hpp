@@ -204,15 +204,8 @@ struct TakeBest {
 
   SHARDRUN_PORTABLE void operator()(Index i) const {
     const Index query = i / keep;
-    Index first = 0;
-    for (Index end = pool_size; first < end;) {
-      const Index middle = (first + end) / 2;
-      if (pool[middle].query < query) {
-        first = middle + 1;
-      } else {
-        end = middle;
-      }
-    }
+    const Index first =
+        cuda::first_where(pool_size, [&](Index at) { return pool[at].query >= query; });
     lists[i] = pool[first + i % keep];
     if (i % keep == keep - 1 && lists[i].row != kNone) queries.set_bar(query, lists[i].merit);
   }

@@ -1,0 +1,100 @@
+"""The rows for tones, beside FINUFFT's type 3 transform. Both sides' times include planning."""
+
+import sys
+from functools import partial
+
+import numpy as np
+import tones_peer
+from harness import Array, Bench, best_seconds, execute, require
+
+TOLERANCE = 1e-8
+CHECKED_TIMES = 40
+TARGETS = {"grid": 10, "jittered": 2, "scattered": 2}
+NAMES = ("freqs", "amps", "phases", "times")
+
+
+def radar(bench: Bench, layout: str, count: int, chirps: int = 2048) -> dict[str, Array]:
+    folder = bench.folder / "radar"
+    sizes = ["--tones", count, "--chirps", bench.size(chirps), "--layout", layout]
+    execute(["shardrun", "generate", "tones", *sizes, "--out", folder, "--overwrite", "--quiet"])
+    return {name: np.load(folder / f"{name}.npy") for name in NAMES}
+
+
+def words_for(bench: Bench, inputs: dict[str, Array]) -> list[object]:
+    return [
+        "tones",
+        *(word for name in inputs for word in (f"--{name}", bench.save(name, inputs[name]))),
+    ]
+
+
+def error_of(signal: Array, inputs: dict[str, Array]) -> float:
+    """The largest error at some of the times, against long double, over the amplitudes' sum."""
+    freqs, amps, phases, times = (inputs[name].ravel() for name in NAMES)
+    turn = 8 * np.arctan(np.longdouble(1))
+    worst = 0.0
+    for at in np.linspace(0, len(times) - 1, CHECKED_TIMES, dtype=int):
+        turns = freqs * np.longdouble(times[at])
+        exact = np.sum(2 * amps * np.cos((turn * (turns - np.rint(turns))).astype(float) + phases))
+        worst = max(worst, abs(signal.flat[at] - exact))
+    return float(worst / np.sum(2 * np.abs(amps)))
+
+
+def compare(bench: Bench, label: str, inputs: dict[str, Array], target: float) -> None:
+    ours = bench.run(words_for(bench, inputs))
+    our_error = error_of(ours.outputs["signal"], inputs)
+    require(our_error <= TOLERANCE, label)
+
+    # FINUFFT gets its faster upsampling, and a looser tolerance wherever it is the more accurate.
+    results = []
+    for upsampling in (1.25, 2.0):
+        for tolerance in TOLERANCE * np.logspace(0, 4, 9):
+            work = partial(
+                tones_peer.signal, *(inputs[name] for name in NAMES), tolerance, upsampling
+            )
+            if (error := error_of(work(), inputs)) >= our_error:
+                break
+        results.append((best_seconds(work), error))
+    seconds, error = min(results)
+    note = f"{ours.report['method']}; errors {our_error:.0e} and {error:.0e}"
+    bench.row(label, ours.seconds, {"FINUFFT": seconds}, target, note)
+
+
+def run_targets(bench: Bench) -> None:
+    for layout, target in TARGETS.items():
+        inputs = radar(bench, layout, 10_000)
+        if bench.wants(label := f"tones 10,000 tones, {layout}"):
+            compare(bench, label, inputs, target)
+        words = words_for(bench, inputs)
+        if bench.wants(label := f"tones process, {layout}"):
+            script = [sys.executable, tones_peer.__file__, bench.folder]
+            ours = best_seconds(partial(execute, bench.command(words)))
+            bench.row(label, ours, {"FINUFFT": best_seconds(partial(execute, script))}, 1)
+        bench.compare_ranks(f"tones on 2 ranks, {layout}", words)
+
+
+def run_other_shapes(bench: Bench) -> None:
+    for layout in TARGETS:
+        for count in (10, 100, 1000, 100_000, 1_000_000):
+            for spacing in ("log", "linear"):
+                if bench.wants(label := f"tones {count:,} {spacing}, {layout}"):
+                    inputs = radar(bench, layout, count)
+                    if spacing == "linear":
+                        inputs["freqs"] = np.linspace(10, 1e7, count)
+                    compare(bench, label, inputs, 1)
+
+    random = np.random.default_rng(0)
+    shapes = {
+        "300 tones, 1,000 times": (random.uniform(0, 50, 300), random.uniform(0, 9, 1000)),
+        "unsorted 10^6, audio": (random.uniform(20, 2e4, 10**6), np.arange(480_000) / 48e3),
+        "10^5 narrow at 77 GHz": (
+            77e9 + random.uniform(0, 1e6, 10**5),
+            random.uniform(0, 1e-3, 10**6),
+        ),
+        "10^6 tones, 20 times": (random.uniform(0, 1e3, 10**6), random.uniform(0, 1, 20)),
+    }
+    for name, (freqs, times) in shapes.items():
+        if bench.wants(label := f"tones {name}"):
+            amps, phases = random.random((2, len(freqs)))
+            compare(
+                bench, label, dict(zip(NAMES, (freqs, amps, 6 * phases, times), strict=True)), 1
+            )

@@ -1,0 +1,68 @@
+#include "tones/segments.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace shardrun::tones {
+namespace {
+
+std::vector<Segment> pieces_of_runs(const Timing& timing, Index samples) {
+  std::vector<Segment> list;
+  for (Index run = 0; run < timing.count / timing.run_length; ++run) {
+    const Index start = run * timing.run_length;
+    for_pieces({start, start + timing.run_length}, samples, [&](Range piece) {
+      const Index shift = piece.begin - start + samples / 2 - timing.run_length / 2;
+      list.push_back(
+          {std::fma(static_cast<double>(shift), timing.step, timing.anchor(run)), piece});
+    });
+  }
+  return list;
+}
+
+}  // namespace
+
+Segments::Segments(const Timing& timing, const Band& band) {
+  if (band.method == Method::Rows) {
+    list = pieces_of_runs(timing, band.axis.samples);
+    return;
+  }
+  const auto times = timing.times;
+  const double per_second = band.duration > 0 ? 1 / band.duration : 0;
+  const Index count = std::max<Index>(std::llround((timing.most - timing.least) * per_second), 1);
+  const auto stretch_of = [&, least = timing.least](double time) {
+    return std::min(static_cast<Index>((time - least) * per_second), count - 1);
+  };
+  const auto add = [&](Index stretch, Range members) {
+    list.push_back({timing.least + (static_cast<double>(stretch) + 0.5) * band.duration, members});
+  };
+
+  if (count > 1 && !std::is_sorted(times.begin(), times.end())) {
+    order.resize(times.size());
+    if (count <= timing.count) {
+      std::vector<std::int32_t> next(count + 1);
+      for (const double time : times) ++next[stretch_of(time) + 1];
+      std::partial_sum(next.begin(), next.end(), next.begin());
+      for (std::int32_t i = 0; i < timing.count; ++i) order[next[stretch_of(times[i])]++] = i;
+    } else {
+      std::iota(order.begin(), order.end(), 0);
+      std::sort(order.begin(), order.end(), [&](auto a, auto b) { return times[a] < times[b]; });
+    }
+  }
+  const auto stretch_at = [&](Index place) {
+    return stretch_of(times[order.empty() ? place : order[place]]);
+  };
+  for (Index begin = 0; begin < timing.count;) {
+    // Gallop to the end of this stretch.
+    const Index stretch = stretch_at(begin);
+    Index last = begin;
+    for (Index leap = 1; leap > 0;) {
+      const bool is_inside = last + leap < timing.count && stretch_at(last + leap) == stretch;
+      last += is_inside ? leap : 0;
+      leap = is_inside ? 2 * leap : leap / 2;
+    }
+    add(stretch, {begin, last + 1});
+    begin = last + 1;
+  }
+}
+
+}  // namespace shardrun::tones

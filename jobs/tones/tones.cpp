@@ -1,0 +1,234 @@
+// The job's options and flow.
+#include "tones/tones.hpp"
+
+#include <algorithm>
+
+#include "shardrun/passes.hpp"
+#include "tones/summer.hpp"
+
+namespace shardrun::tones {
+namespace {
+
+constexpr double kFinestTolerance = 1e-14;
+/// Seconds to send and add one value in one round of a merge.
+constexpr double kMergeSeconds = 2e-9;
+
+class ToneJob final : public Job {
+ public:
+  ToneJob(Context& context, const Arguments& arguments)
+      : context_(context),
+        inputs_(arguments),
+        tolerance_(arguments.get<double>("tol")),
+        split_(arguments.get<std::string>("split")) {
+    if (tolerance_ < kFinestTolerance) {
+      refuse("--tol {} is beyond float64's reach; the least is {}", tolerance_, kFinestTolerance);
+    }
+    for (std::size_t i = 0; i < kMethodNames.size(); ++i) {
+      if (arguments.get<std::string>("method") == kMethodNames[i]) method_ = static_cast<Method>(i);
+    }
+    context.findings().inputs = inputs_.describe();
+    if (inputs_.times.dtype().kind == 'f' && inputs_.times.dtype().fits_float()) {
+      context.findings().notes = {
+          fmt::format("the times are {}, and the signal is for those rounded values; radar phases "
+                      "need float64 times",
+                      inputs_.times.dtype().name())};
+    }
+    if (context.resources().gpu != nullptr) {
+      engine_.reset(
+          gpu_entry<decltype(shardrun_tones_cuda_engine)>("shardrun_tones_cuda_engine")(context));
+    } else {
+      engine_ = make_cpu_engine(context);
+    }
+  }
+
+  void run() override {
+    context_.declare("signal", kDType<double>, inputs_.output_shape);
+    run_length_ = guess_run_length(inputs_.times);
+    const Chunking chunking(context_, inputs_, run_length_);
+    Summer summer(context_, inputs_, chunking, *engine_, tolerance_, method_);
+    const Blocks time_blocks{inputs_.times.size(),
+                             run_length_ > 0 && run_length_ <= chunking.times ? run_length_ : 1};
+    const Range tone_shard = context_.shard({inputs_.freqs.size(), 1});
+    chunk_.reset();
+    splits_tones_ = split_ == "tones" ||
+                    (split_ == "auto" && prefers_tones(summer, chunking, time_blocks, tone_shard));
+    const Range times = splits_tones_ ? Range{0, time_blocks.length} : context_.shard(time_blocks);
+    const Range tones = splits_tones_ ? tone_shard : Range{0, inputs_.freqs.size()};
+    const Index passes = inputs_.signals() * (inputs_.moves ? inputs_.targets + 1 : 1);
+    context_.begin_stage("tones", static_cast<double>(times.size()) * static_cast<double>(passes));
+
+    // Every rank takes as many rounds as the first, whose shard is the longest.
+    const Index longest =
+        splits_tones_ ? times.size()
+                      : time_blocks.indices(time_blocks.share(0, context_.team().size())).size();
+    for (Index done = 0; done < longest; done += chunking.times) {
+      const Range some{std::min(times.begin + done, times.end),
+                       std::min(times.begin + done + chunking.times, times.end)};
+      for_pieces({0, inputs_.signals()}, chunking.signals,
+                 [&](Range signals) { write_signals(summer, some, tones, signals); });
+    }
+    if (inputs_.is_from_mask) write_tones();
+
+    Findings& findings = context_.findings();
+    findings.method = summer.methods();
+    findings.shard = splits_tones_ ? tones : times;
+    findings.details = {{"split", splits_tones_ ? "tones" : "times"}, {"method", findings.method}};
+  }
+
+ private:
+  struct Chunk {
+    Range range;
+    std::vector<double> scratch{};
+    std::optional<Timing> timing{};
+  };
+
+  Timing& load_times(Range range) {
+    if (chunk_ && chunk_->range == range) return *chunk_->timing;
+    chunk_.emplace(range);
+    const auto times = inputs_.times.elements(range, chunk_->scratch);
+    Timing& timing = chunk_->timing.emplace(context_, times, run_length_);
+    if (!std::isfinite(timing.reach)) inputs_.times.require_finite(range.begin, times);
+    return timing;
+  }
+
+  /// Each rank prices its first chunk of times with all the tones, and all the times with its own
+  /// tones.
+  bool prefers_tones(Summer& summer, const Chunking& chunking, const Blocks& time_blocks,
+                     Range tone_shard) {
+    Team& team = context_.team();
+    if (team.size() == 1 || time_blocks.length == 0 || inputs_.signals() == 0)
+      return team.size() == 1;
+    const Range own = context_.shard(time_blocks);
+    const Range first = own.empty()
+                            ? Range{0, std::min(time_blocks.length, chunking.times)}
+                            : Range{own.begin, std::min(own.begin + chunking.times, own.end)};
+    const Timing& timing = load_times(first);
+    Timing all = timing;
+    all.count = std::max<Index>(std::min(time_blocks.length, chunking.times) / all.run_length, 1) *
+                all.run_length;
+    if (time_blocks.length <= chunking.times) {
+      all.least = team.min(timing.least);
+      all.most = team.max(timing.most);
+    }
+    const auto ratio = [](Index a, Index b) {
+      return static_cast<double>(a) / static_cast<double>(b);
+    };
+    const double merge = kMergeSeconds *
+                         static_cast<double>(time_blocks.length * chunking.signals) *
+                         std::log2(team.size());
+    const double by_tones =
+        team.max(summer.cost(all, tone_shard) * ratio(time_blocks.length, all.count)) + merge;
+    return by_tones < team.max(summer.cost(timing, {0, inputs_.freqs.size()}) *
+                               ratio(own.size(), first.size()));
+  }
+
+  std::span<double> sum(Summer& summer, Timing* timing, Range tones, Range signals) {
+    engine_->begin(timing != nullptr ? timing->times : std::span<const double>(), signals.size());
+    if (timing != nullptr) summer.add(*timing, tones, signals);
+    return engine_->finish(splits_tones_);
+  }
+
+  void write_signals(Summer& summer, Range times, Range tones, Range signals) {
+    Timing* timing = times.empty() ? nullptr : &load_times(times);
+    const auto direct = sum(summer, timing, tones, signals);
+    if (!inputs_.moves) return write(direct, times, signals, 1, 0);
+
+    // A delay that changes by row cannot be folded into the tones, so the echo is a second sum.
+    const std::vector<double> sent(direct.begin(), direct.end());
+    for (Index target = 0; target < inputs_.targets; ++target) {
+      const auto delayed = delayed_times(timing, times, target);
+      std::optional<Timing> echo_timing;
+      if (timing != nullptr) echo_timing.emplace(context_, delayed, run_length_);
+      const auto echo = sum(summer, echo_timing ? &*echo_timing : nullptr, tones, signals);
+      std::transform(sent.begin(), sent.end(), echo.begin(), echo.begin(), std::minus());
+      write(echo, times, signals, inputs_.targets, target);
+    }
+  }
+
+  [[nodiscard]] std::vector<double> delayed_times(const Timing* timing, Range times,
+                                                  Index target) const {
+    std::vector<double> delayed(times.size());
+    std::vector<double> scratch;
+    const Index length = inputs_.times.row_length();
+    for (Index at = times.begin; at < times.end;) {
+      const Index element = target * inputs_.times.rows() + at / length;
+      const auto delay = inputs_.delays->elements({element, element + 1}, scratch);
+      inputs_.delays->require_finite(element, delay);
+      for (const Index end = std::min((at / length + 1) * length, times.end); at < end; ++at) {
+        delayed[at - times.begin] = timing->times[at - times.begin] - delay[0];
+      }
+    }
+    return delayed;
+  }
+
+  /// Signal s goes to place s × `stride` + `offset` on the output's leading axes.
+  void write(std::span<const double> sums, Range times, Range signals, Index stride, Index offset) {
+    if (splits_tones_ && !context_.is_root()) return;
+    for (Index signal = signals.begin; signal < signals.end; ++signal) {
+      const Index first = (signal * stride + offset) * inputs_.times.size() + times.begin;
+      const auto values = sums.subspan((signal - signals.begin) * times.size(), times.size());
+      splits_tones_ ? context_.write("signal", first, values)
+                    : write_together(context_, "signal", first, values);
+    }
+  }
+
+  void write_tones() {
+    write_copy(context_, "freqs", inputs_.freqs);
+    write_copy(context_, "amps", inputs_.amps);
+    write_copy(context_, "phases", *inputs_.phases);
+  }
+
+  Context& context_;
+  Inputs inputs_;
+  double tolerance_;
+  std::string split_;
+  std::optional<Method> method_;
+  std::unique_ptr<Engine> engine_;
+
+  // Set afresh by each run.
+  Index run_length_ = 0;
+  bool splits_tones_ = true;
+  std::optional<Chunk> chunk_;
+};
+
+}  // namespace
+
+JobSpec job_spec() {
+  return {"tones",
+          "A sum of sinusoids, such as oscillator phase noise, at any times",
+          {"shardrun tones --mask oscillator.csv --times t.npy --delays trips.npy --out noise",
+           "mpirun -n 4 shardrun tones --freqs f.npy --amps m.npy --phases p.npy --times t.npy "
+           "--out sum"},
+          {
+              {"freqs", Kind::Array, "ARRAY", "Frequencies f in Hz, [F]"},
+              {"amps", Kind::Array, "ARRAY",
+               "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"},
+              {"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"},
+              {.name = "times",
+               .kind = Kind::Array,
+               .value = "ARRAY",
+               .help = "In seconds; any shape, order and gaps",
+               .required = true},
+              {"delays", Kind::Array, "ARRAY",
+               "Give signal(t) - signal(t - delay) for each target: [T], or [T,R] for the times' R "
+               "rows"},
+              {"mask", Kind::Array, "FILE",
+               "Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)"},
+              {.name = "count",
+               .kind = Kind::Integer,
+               .value = "F",
+               .help = "The mask's tones (default: 10000)",
+               .least = 1,
+               .most = Index{1} << 36},
+              {"seed", Kind::Integer, "S", "For the mask's phases (default: 0)"},
+              {"tol", Kind::Real, "E", "The error allowed, over the sum of the amplitudes", "1e-8"},
+              {"split", Kind::Choice, "auto|tones|times", "What the ranks divide", "auto"},
+              {"method", Kind::Choice, "auto|direct|lattice|rows|scattered",
+               "auto takes the cheapest", "auto"},
+          },
+          [](Context& context, const Arguments& arguments) {
+            return std::make_unique<ToneJob>(context, arguments);
+          }};
+}
+
+}  // namespace shardrun::tones
