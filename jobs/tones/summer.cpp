@@ -14,9 +14,9 @@ constexpr Index kMostSums = 32 * kMiB;
 /// Signals are batched up to this many sums, which still leaves them near the cache.
 constexpr Index kBatchedSums = 8 * kMiB;
 
-// The time, its delayed copy, its place in the order, and the bookkeeping of its segment.
-constexpr Index kTimeBytes = 48;
-// The sum, and a copy for moving targets or for the merge.
+// The time, its delayed and its selected copies, its places, and its part of a segment.
+constexpr Index kTimeBytes = 56;
+// The sum, and copies for moving targets and for the merge.
 constexpr Index kSumBytes = 24;
 // The frequency, and its place on a lattice or in a sort.
 constexpr Index kToneBytes = 56;

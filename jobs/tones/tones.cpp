@@ -13,13 +13,22 @@ constexpr double kFinestTolerance = 1e-14;
 /// Seconds to send and add one value in one round of a merge.
 constexpr double kMergeSeconds = 2e-9;
 
+enum class Split : std::uint8_t {
+  Tones,
+  /// By their places in the array.
+  Times,
+  /// The times by their values, so that no two ranks transform the same stretch of unsorted times.
+  Stretches
+};
+constexpr std::array<const char*, 3> kSplitNames{"tones", "times", "stretches"};
+
 class ToneJob final : public Job {
  public:
   ToneJob(Context& context, const Arguments& arguments)
       : context_(context),
         inputs_(arguments),
         tolerance_(arguments.get<double>("tol")),
-        split_(arguments.get<std::string>("split")) {
+        asked_split_(arguments.get<std::string>("split")) {
     if (tolerance_ < kFinestTolerance) {
       refuse("--tol {} is beyond float64's reach; the least is {}", tolerance_, kFinestTolerance);
     }
@@ -50,17 +59,17 @@ class ToneJob final : public Job {
                              run_length_ > 0 && run_length_ <= chunking.times ? run_length_ : 1};
     const Range tone_shard = context_.shard({inputs_.freqs.size(), 1});
     chunk_.reset();
-    splits_tones_ = split_ == "tones" ||
-                    (split_ == "auto" && prefers_tones(summer, chunking, time_blocks, tone_shard));
-    const Range times = splits_tones_ ? Range{0, time_blocks.length} : context_.shard(time_blocks);
-    const Range tones = splits_tones_ ? tone_shard : Range{0, inputs_.freqs.size()};
+    split_ = asked_split_ == "times" ? Split::Times : Split::Tones;
+    if (asked_split_ == "auto") split_ = cheapest_split(summer, chunking, time_blocks, tone_shard);
+    const Range times = merges() ? Range{0, time_blocks.length} : context_.shard(time_blocks);
+    const Range tones = split_ == Split::Tones ? tone_shard : Range{0, inputs_.freqs.size()};
     const Index passes = inputs_.signals() * (inputs_.moves ? inputs_.targets + 1 : 1);
     context_.begin_stage("tones", static_cast<double>(times.size()) * static_cast<double>(passes));
 
     // Every rank takes as many rounds as the first, whose shard is the longest.
     const Index longest =
-        splits_tones_ ? times.size()
-                      : time_blocks.indices(time_blocks.share(0, context_.team().size())).size();
+        merges() ? times.size()
+                 : time_blocks.indices(time_blocks.share(0, context_.team().size())).size();
     for (Index done = 0; done < longest; done += chunking.times) {
       const Range some{std::min(times.begin + done, times.end),
                        std::min(times.begin + done + chunking.times, times.end)};
@@ -71,8 +80,9 @@ class ToneJob final : public Job {
 
     Findings& findings = context_.findings();
     findings.method = summer.methods();
-    findings.shard = splits_tones_ ? tones : times;
-    findings.details = {{"split", splits_tones_ ? "tones" : "times"}, {"method", findings.method}};
+    findings.shard = split_ == Split::Tones ? tones : times;
+    findings.details = {{"split", kSplitNames[static_cast<int>(split_)]},
+                        {"method", findings.method}};
   }
 
  private:
@@ -93,11 +103,10 @@ class ToneJob final : public Job {
 
   /// Each rank prices its first chunk of times with all the tones, and all the times with its own
   /// tones.
-  bool prefers_tones(Summer& summer, const Chunking& chunking, const Blocks& time_blocks,
-                     Range tone_shard) {
+  Split cheapest_split(Summer& summer, const Chunking& chunking, const Blocks& time_blocks,
+                       Range tone_shard) {
     Team& team = context_.team();
-    if (team.size() == 1 || time_blocks.length == 0 || inputs_.signals() == 0)
-      return team.size() == 1;
+    if (team.size() == 1 || time_blocks.length == 0 || inputs_.signals() == 0) return Split::Tones;
     const Range own = context_.shard(time_blocks);
     const Range first = own.empty()
                             ? Range{0, std::min(time_blocks.length, chunking.times)}
@@ -118,14 +127,64 @@ class ToneJob final : public Job {
                          std::log2(team.size());
     const double by_tones =
         team.max(summer.cost(all, tone_shard) * ratio(time_blocks.length, all.count)) + merge;
-    return by_tones < team.max(summer.cost(timing, {0, inputs_.freqs.size()}) *
-                               ratio(own.size(), first.size()));
+    const Range all_tones{0, inputs_.freqs.size()};
+    const double by_times =
+        team.max(summer.cost(timing, all_tones) * ratio(own.size(), first.size()));
+    Timing stretch = all;
+    stretch.most = all.least + (all.most - all.least) / team.size();
+    stretch.count = ceil_div(all.count, team.size());
+    stretch.run_residual = stretch.lattice_residual = INFINITY;
+    const double by_stretches =
+        team.max(summer.cost(stretch, all_tones) * ratio(time_blocks.length, all.count)) +
+        2 * merge;
+    // Uneven times would leave the stretches unbalanced, so they must promise a clear gain.
+    if (context_.resources().gpu == nullptr && by_stretches < 0.9 * std::min(by_tones, by_times))
+      return Split::Stretches;
+    return by_tones < by_times ? Split::Tones : Split::Times;
+  }
+
+  /// Whether all ranks work on each chunk of times, and their sums are added.
+  [[nodiscard]] bool merges() const { return split_ != Split::Times; }
+
+  std::span<double> sum_own_stretch(Summer& summer, const Timing& timing, Range tones,
+                                    Range signals) {
+    Team& team = context_.team();
+    const auto edge = [&](int rank) {
+      return rank == team.size() ? INFINITY
+                                 : timing.least + (timing.most - timing.least) / team.size() * rank;
+    };
+    const double low = edge(team.rank());
+    const double high = edge(team.rank() + 1);
+    const Buffer<double> times(timing.count);
+    const Buffer<std::int32_t> places(timing.count);
+    std::size_t count = 0;
+    for (std::int32_t i = 0; i < timing.count; ++i) {
+      times.data()[count] = timing.times[i];
+      places.data()[count] = i;
+      count += static_cast<std::size_t>(timing.times[i] >= low) &
+               static_cast<std::size_t>(timing.times[i] < high);
+    }
+    engine_->begin({times.data(), count}, signals.size());
+    if (count > 0) {
+      Timing own(context_, {times.data(), count}, 0);
+      summer.add(own, tones, signals);
+    }
+    context_.advance(static_cast<double>((timing.count - count) * signals.size()));
+    const auto sums = engine_->finish(false);
+    merged_.assign(timing.count * signals.size(), 0);
+    for (Index signal = 0; signal < signals.size(); ++signal) {
+      for (std::size_t i = 0; i < count; ++i)
+        merged_[signal * timing.count + places.data()[i]] = sums[signal * count + i];
+    }
+    team.sum(merged_);
+    return merged_;
   }
 
   std::span<double> sum(Summer& summer, Timing* timing, Range tones, Range signals) {
+    if (split_ == Split::Stretches) return sum_own_stretch(summer, *timing, tones, signals);
     engine_->begin(timing != nullptr ? timing->times : std::span<const double>(), signals.size());
     if (timing != nullptr) summer.add(*timing, tones, signals);
-    return engine_->finish(splits_tones_);
+    return engine_->finish(merges());
   }
 
   void write_signals(Summer& summer, Range times, Range tones, Range signals) {
@@ -163,12 +222,12 @@ class ToneJob final : public Job {
 
   /// Signal s goes to place s × `stride` + `offset` on the output's leading axes.
   void write(std::span<const double> sums, Range times, Range signals, Index stride, Index offset) {
-    if (splits_tones_ && !context_.is_root()) return;
+    if (merges() && !context_.is_root()) return;
     for (Index signal = signals.begin; signal < signals.end; ++signal) {
       const Index first = (signal * stride + offset) * inputs_.times.size() + times.begin;
       const auto values = sums.subspan((signal - signals.begin) * times.size(), times.size());
-      splits_tones_ ? context_.write("signal", first, values)
-                    : write_together(context_, "signal", first, values);
+      merges() ? context_.write("signal", first, values)
+               : write_together(context_, "signal", first, values);
     }
   }
 
@@ -181,13 +240,14 @@ class ToneJob final : public Job {
   Context& context_;
   Inputs inputs_;
   double tolerance_;
-  std::string split_;
+  std::string asked_split_;
   std::optional<Method> method_;
   std::unique_ptr<Engine> engine_;
 
   // Set afresh by each run.
   Index run_length_ = 0;
-  bool splits_tones_ = true;
+  Split split_ = Split::Tones;
+  std::vector<double> merged_;
   std::optional<Chunk> chunk_;
 };
 

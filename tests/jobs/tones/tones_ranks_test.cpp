@@ -361,6 +361,26 @@ TEST(Tones, SplitsOffTheFewTonesThatWouldNeedAVastGrid) {
   for (std::size_t i = 0; i < 5; ++i) EXPECT_NEAR(signal[i], expected.signal[i], expected.bound[i]);
 }
 
+TEST(Tones, DividesUnsortedTimesByValueWhenThatIsCheapest) {
+  if (world().backend == Backend::Cuda || world().team->size() == 1)
+    GTEST_SKIP() << "needs several CPU ranks";
+  Case c;
+  c.set_tones(random_values(3000, 0, 1e6, 23));
+  c.amps = random_values(6000, 0, 1, 24);
+  c.set_times(random_values(30000, 0, 0.3, 25));
+  const Outcome outcome = run(tones(), c.arguments());
+  Arguments by_times = c.arguments();
+  by_times.set("split", "times");
+  const Outcome other = run(tones(), by_times);
+  if (!is_root()) return;
+  EXPECT_EQ(std::get<std::string>(outcome.report.ranks.front().findings.details.at("split")),
+            "stretches");
+  c.times.resize(1);
+  EXPECT_THAT(outcome.get<double>("signal"),
+              testing::Pointwise(testing::DoubleNear(expected_for(c).bound[0]),
+                                 other.get<double>("signal")));
+}
+
 TEST(Tones, GivesAMaskItsVariance) {
   // −20 dB a decade from 1e-6 at 100 Hz, −10 dB a decade, and then flat.
   const Values rows{100, -60, 1e3, -80, 1e4, -90, 1e5, -90};
