@@ -32,12 +32,13 @@ find_package(hwy 1.0.3 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_path(FFTW_INCLUDE_DIR fftw3.h REQUIRED)
 find_library(FFTW_LIBRARY fftw3 REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_library(XXHASH_LIBRARY xxhash REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
-# Results are the same bits on every backend only if no compiler fuses a multiply with an add.
 add_compile_options(
-  "$<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off;-fno-math-errno;-fno-semantic-interposition>"
-  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic>")
+  "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-semantic-interposition>"
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wno-psabi>")
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # g++ 12 sees overlapping copies in sums of std::string that have none.
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
@@ -58,35 +59,55 @@ endif()
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   src/comm/*.cpp src/cpu/*.cpp src/io/*.cpp src/runtime/*.cpp jobs/*.cpp)
 add_library(shardrun_library SHARED ${library_sources})
-set_target_properties(shardrun_library PROPERTIES OUTPUT_NAME shardrun)
-target_include_directories(shardrun_library PUBLIC include PRIVATE src jobs)
-target_include_directories(shardrun_library SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR}
-  PRIVATE ${FFTW_INCLUDE_DIR})
+set_target_properties(shardrun_library PROPERTIES OUTPUT_NAME shardrun EXPORT_NAME shardrun)
+target_compile_features(shardrun_library PUBLIC cxx_std_20)
+target_include_directories(shardrun_library
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src jobs)
+target_include_directories(shardrun_library SYSTEM
+  PUBLIC $<BUILD_INTERFACE:${RANDOM123_INCLUDE_DIR}> PRIVATE ${FFTW_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_compile_definitions(shardrun_library PRIVATE SHARDRUN_VERSION="${PROJECT_VERSION}")
+# Results are the same bits on every backend only if no compiler fuses a multiply with an add.
+target_compile_options(shardrun_library PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 target_link_libraries(shardrun_library
   PUBLIC MPI::MPI_CXX fmt::fmt
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads shardrun_simd nlohmann_json::nlohmann_json
-          ${FFTW_LIBRARY} ${CMAKE_DL_LIBS})
+          ${FFTW_LIBRARY} ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
 
 # With this pass, g++ copies every accumulator on each turn of the int8 loops.
 set_source_files_properties(jobs/search/cpu/kernels.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>)
-# tones has a tolerance in place of fixed bits, so it may fuse.
-set_source_files_properties(jobs/tones/cpu/kernels.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+# These need only agree with the GPU within a tolerance, so they may fuse.
+set_source_files_properties(jobs/agents/cpu.cpp jobs/tones/cpu/kernels.cpp PROPERTIES
+  COMPILE_OPTIONS -ffp-contract=fast)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
-add_executable(shardrun ${command_sources})
-target_include_directories(shardrun PRIVATE src)
-target_compile_definitions(shardrun PRIVATE CXXOPTS_NO_REGEX)
-target_link_libraries(shardrun PRIVATE shardrun_library cxxopts::cxxopts Threads::Threads)
+add_library(shardrun_command SHARED ${command_sources})
+set_target_properties(shardrun_command PROPERTIES EXPORT_NAME command)
+target_include_directories(shardrun_command PRIVATE src)
+target_compile_definitions(shardrun_command PRIVATE CXXOPTS_NO_REGEX)
+target_link_libraries(shardrun_command PUBLIC shardrun_library PRIVATE cxxopts::cxxopts Threads::Threads)
 
-install(TARGETS shardrun shardrun_library)
+add_executable(shardrun src/main.cpp)
+target_link_libraries(shardrun PRIVATE shardrun_command)
 
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardrun)
+set(shardrun_WITH_CUDA OFF)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp jobs/*.cu)
 if(SHARDRUN_CUDA)
   include(cmake/cuda.cmake)
 endif()
+
+include(CMakePackageConfigHelpers)
+configure_file(cmake/shardrun-config.cmake.in shardrun-config.cmake @ONLY)
+write_basic_package_version_file(shardrun-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(TARGETS shardrun)
+install(TARGETS shardrun_library shardrun_command EXPORT shardrun-targets
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(EXPORT shardrun-targets NAMESPACE shardrun:: DESTINATION ${package_folder})
+install(DIRECTORY include/shardrun TYPE INCLUDE)
+install(FILES ${PROJECT_BINARY_DIR}/shardrun-config.cmake ${PROJECT_BINARY_DIR}/shardrun-config-version.cmake
+  DESTINATION ${package_folder})
 
 if(SHARDRUN_TESTS)
   enable_testing()

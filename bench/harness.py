@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 import time
 from collections.abc import Callable, Sequence
@@ -74,12 +75,17 @@ class Bench:
         np.save(path, values)
         return path
 
+    def options(self, arrays: dict[str, Array]) -> list[object]:
+        """Save each array, and name it to the option of the same name."""
+        return [word for name in arrays for word in (f"--{name}", self.save(name, arrays[name]))]
+
     def command(self, words: Words, ranks: int = 1) -> list[object]:
         launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
         common = ["--backend", "cpu", "--out", self.folder / "out", "--overwrite", "--quiet"]
         return [*launcher, "shardrun", *words, *common]
 
     def run(self, words: Words, ranks: int = 1) -> Run:
+        os.sync()  # Or writing out the inputs would fall into the timings.
         time.sleep(SETTLE_SECONDS)
         execute(self.command([*words, "--repeat", REPEATS], ranks))
         out = self.folder / "out"
@@ -109,3 +115,9 @@ class Bench:
             for name, values in threads.outputs.items():
                 require(np.allclose(values, ranks.outputs[name], rtol=0, atol=1e-7), label)
             self.row(label, ranks.seconds, {"2 threads": threads.seconds}, 1 / 1.15)
+
+
+def generate(bench: Bench, job: str, sizes: Words) -> dict[str, Array]:
+    folder = bench.folder / "generated"
+    execute(["shardrun", "generate", job, *sizes, "--out", folder, "--overwrite", "--quiet"])
+    return {path.stem: np.load(path) for path in folder.glob("*.npy")}

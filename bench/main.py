@@ -5,6 +5,8 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
+import agents
+import columns
 import search
 import tones
 from harness import Bench
@@ -14,8 +16,12 @@ JOBS = {
     "search-shapes": search.run_other_shapes,
     "tones": tones.run_targets,
     "tones-shapes": tones.run_other_shapes,
+    "agents": agents.run,
+    "bincount": columns.run_bincount,
+    "reduce": columns.run_reduce,
+    "filter": columns.run_filter,
 }
-PEERS = ("numpy", "faiss-cpu", "finufft")
+PEERS = ("numpy", "faiss-cpu", "finufft", "numba", "boost-histogram")
 
 
 def main() -> int:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import tones_peer
-from harness import Array, Bench, best_seconds, execute, require
+from harness import Array, Bench, best_seconds, execute, generate, require
 
 TOLERANCE = 1e-8
 CHECKED_TIMES = 40
@@ -13,18 +13,10 @@ TARGETS = {"grid": 10, "jittered": 2, "scattered": 2}
 NAMES = ("freqs", "amps", "phases", "times")
 
 
-def radar(bench: Bench, layout: str, count: int, chirps: int = 2048) -> dict[str, Array]:
-    folder = bench.folder / "radar"
-    sizes = ["--tones", count, "--chirps", bench.size(chirps), "--layout", layout]
-    execute(["shardrun", "generate", "tones", *sizes, "--out", folder, "--overwrite", "--quiet"])
-    return {name: np.load(folder / f"{name}.npy") for name in NAMES}
-
-
-def words_for(bench: Bench, inputs: dict[str, Array]) -> list[object]:
-    return [
-        "tones",
-        *(word for name in inputs for word in (f"--{name}", bench.save(name, inputs[name]))),
-    ]
+def radar(bench: Bench, layout: str, count: int) -> dict[str, Array]:
+    return generate(
+        bench, "tones", ["--tones", count, "--chirps", bench.size(2048), "--layout", layout]
+    )
 
 
 def error_of(signal: Array, inputs: dict[str, Array]) -> float:
@@ -40,7 +32,7 @@ def error_of(signal: Array, inputs: dict[str, Array]) -> float:
 
 
 def compare(bench: Bench, label: str, inputs: dict[str, Array], target: float) -> None:
-    ours = bench.run(words_for(bench, inputs))
+    ours = bench.run(["tones", *bench.options(inputs)])
     our_error = error_of(ours.outputs["signal"], inputs)
     require(our_error <= TOLERANCE, label)
 
@@ -64,7 +56,7 @@ def run_targets(bench: Bench) -> None:
         inputs = radar(bench, layout, 10_000)
         if bench.wants(label := f"tones 10,000 tones, {layout}"):
             compare(bench, label, inputs, target)
-        words = words_for(bench, inputs)
+        words = ["tones", *bench.options(inputs)]
         if bench.wants(label := f"tones process, {layout}"):
             script = [sys.executable, tones_peer.__file__, bench.folder]
             ours = best_seconds(partial(execute, bench.command(words)))

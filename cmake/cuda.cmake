@@ -42,11 +42,15 @@ target_compile_definitions(shardrun_cuda_settings INTERFACE
 target_link_libraries(shardrun_cuda_settings INTERFACE shardrun_library)
 target_link_options(shardrun_cuda_settings INTERFACE LINKER:--no-undefined)
 
-add_library(shardrun_cuda MODULE ${cuda_sources})
-target_compile_options(shardrun_cuda PRIVATE
+# It is shared, not a plain module, so that a user's own CUDA job can link it.
+add_library(shardrun_cuda SHARED ${cuda_sources})
+set_target_properties(shardrun_cuda PROPERTIES EXPORT_NAME cuda)
+target_compile_options(shardrun_cuda PUBLIC
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-ffp-contract=off>")
 # Under nvcc, fmt 9 turns constexpr off in some functions and still needs it in others.
-target_compile_definitions(shardrun_cuda PRIVATE FMT_USE_CONSTEXPR=1)
-target_link_libraries(shardrun_cuda PRIVATE
-  shardrun_cuda_settings CUDA::cudart CUDA::cublas CUDA::cufft ${NCCL_LIBRARY})
-install(TARGETS shardrun_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+target_compile_definitions(shardrun_cuda PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
+target_link_libraries(shardrun_cuda PUBLIC CUDA::cudart
+  PRIVATE shardrun_cuda_settings CUDA::cublas CUDA::cufft ${NCCL_LIBRARY})
+install(TARGETS shardrun_cuda EXPORT shardrun-cuda-targets)
+install(EXPORT shardrun-cuda-targets NAMESPACE shardrun:: DESTINATION ${package_folder})
+set(shardrun_WITH_CUDA ON)

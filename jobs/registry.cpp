@@ -1,5 +1,9 @@
 #include <fmt/format.h>
 
+#include "agents/agents.hpp"
+#include "bincount/bincount.hpp"
+#include "filter/filter.hpp"
+#include "reduce/reduce.hpp"
 #include "search/search.hpp"
 #include "shardrun/job.hpp"
 #include "tones/tones.hpp"
@@ -10,13 +14,17 @@ const std::vector<JobEntry>& builtin_jobs() {
   static const std::vector<JobEntry> jobs{
       {search::job_spec(), search::generator_spec()},
       {tones::job_spec(), tones::generator_spec()},
+      {agents::job_spec(), agents::generator_spec()},
+      {bincount::job_spec(), bincount::generator_spec()},
+      {reduce::job_spec(), reduce::generator_spec()},
+      {filter::job_spec(), filter::generator_spec()},
   };
   return jobs;
 }
 
-const JobEntry& find_job(const std::string& name) {
+const JobEntry& find_job(const std::string& name, const std::vector<JobEntry>& jobs) {
   std::vector<std::string> names;
-  for (const JobEntry& entry : builtin_jobs()) {
+  for (const JobEntry& entry : jobs) {
     if (entry.job.name == name) return entry;
     names.push_back(entry.job.name);
   }

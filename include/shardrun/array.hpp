@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -27,22 +28,37 @@ struct DType {
   [[nodiscard]] std::string name() const;
   /// Whether float32 holds every value of this type.
   [[nodiscard]] bool fits_float() const { return bytes <= (kind == 'f' ? 4 : 2); }
+  /// Whether `other` holds every value of this type, or is a float that rounds it.
+  [[nodiscard]] bool converts_to(DType other) const {
+    if (other.kind == 'f' || kind == 'f') return other.kind == 'f';
+    return kind == other.kind ? bytes <= other.bytes : kind != 'i' && bytes < other.bytes;
+  }
 };
 
 template <class T>
 inline constexpr DType kDType{std::is_floating_point_v<T> ? 'f' : (std::is_signed_v<T> ? 'i' : 'u'),
                               sizeof(T)};
 
+/// Calls `visit` with a value of the narrowest compute type that holds `dtype`.
+template <class Visit>
+auto with_compute_type(DType dtype, const Visit& visit) {
+  if (dtype.kind == 'f') return dtype.fits_float() ? visit(float{}) : visit(double{});
+  if (dtype.converts_to(kDType<std::int32_t>)) return visit(std::int32_t{});
+  return dtype.converts_to(kDType<Index>) ? visit(Index{}) : visit(std::uint64_t{});
+}
+
 /// Where an array's elements come from, numbered in C order. Safe to call from many threads.
 class Source {
  public:
-  /// The compute types that stored values are converted to.
-  using Destination = std::variant<std::span<float>, std::span<double>, std::span<Index>>;
+  /// The compute types that stored values are converted to. Bytes get them unconverted.
+  using Destination =
+      std::variant<std::span<float>, std::span<double>, std::span<std::int32_t>, std::span<Index>,
+                   std::span<std::uint64_t>, std::span<std::byte>>;
 
   virtual ~Source() = default;
   /// The elements in place, if they are contiguous, aligned and in native byte order; else null.
   [[nodiscard]] virtual const std::byte* view(Range elements) const = 0;
-  virtual void copy(Index first, Destination destination) const = 0;
+  virtual void copy(Range elements, Destination destination) const = 0;
 };
 
 /// A read-only array of any size. Copies share the source, and only what is read is touched.
@@ -75,16 +91,20 @@ class Array {
   /// Drops unit axes, leading ones first, until at most `axes` are left or none can go.
   [[nodiscard]] Array squeezed(std::size_t axes) const;
 
+  /// As [size]. If that loses an axis, it refuses the array, and says what is `wanted`.
+  [[nodiscard]] Array as_vector(const std::string& wanted) const;
+
   /// Elements as T, in place where possible and otherwise converted into `scratch`.
   template <class T>
   std::span<const T> elements(Range range, std::vector<T>& scratch) const {
-    const auto count = static_cast<std::size_t>(range.size());
+    constexpr bool kIsRaw = std::is_same_v<T, std::byte>;
+    const auto count = static_cast<std::size_t>(range.size() * (kIsRaw ? dtype_.bytes : 1));
     if (count == 0) return {};
-    if (dtype_ == kDType<T>) {
+    if (kIsRaw || dtype_ == kDType<T>) {
       if (const auto* data = source_->view(range)) return {reinterpret_cast<const T*>(data), count};
     }
     if (scratch.size() < count) scratch.resize(count);
-    source_->copy(range.begin, std::span<T>(scratch.data(), count));
+    source_->copy(range, std::span<T>(scratch.data(), count));
     return {scratch.data(), count};
   }
 
@@ -96,15 +116,28 @@ class Array {
   template <class T>
   [[nodiscard]] std::vector<T> to_vector() const {
     std::vector<T> values(size());
-    if (!values.empty()) source_->copy(0, std::span<T>(values));
+    copy_to(std::span<T>(values));
     return values;
+  }
+
+  void copy_to(Source::Destination destination) const {
+    if (size() > 0) source_->copy({0, size()}, destination);
   }
 
   /// Starts moving a row towards the cache, if it is stored in one piece.
   void prefetch(Index row) const;
 
   /// Refuses NaN and infinity among `values`, which start at element `first`, by file and row.
-  void require_finite(Index first, std::span<const double> values) const;
+  template <class T>
+  void require_finite(Index first, std::span<T> values) const {
+    for (const auto& value : values) {
+      if (!std::isfinite(value))
+        refuse_value(first + (&value - values.data()), std::isnan(value) ? "NaN" : "infinite",
+                     "remove or replace it");
+    }
+  }
+  [[noreturn]] void refuse_value(Index element, const std::string& value,
+                                 const std::string& remedy) const;
 
  private:
   std::string name_;
@@ -113,5 +146,7 @@ class Array {
   Index row_length_ = 1;
   std::shared_ptr<const Source> source_;
 };
+
+using NamedArrays = std::vector<std::pair<std::string, Array>>;
 
 }  // namespace shardrun

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <vector>
 
 #include "shardrun/portable.hpp"
 
@@ -10,6 +11,15 @@ namespace shardrun {
 /// Zeroed, page-aligned memory that is committed by the thread that first touches it, in huge
 /// pages where it is large.
 std::shared_ptr<void> allocate_pages(Index bytes);
+
+/// Asks for huge pages, which spare a large table most of its address translations.
+void advise_huge_pages(void* start, std::size_t bytes);
+
+template <class T>
+void reserve_in_huge_pages(std::vector<T>& values, std::size_t capacity) {
+  values.reserve(capacity);
+  advise_huge_pages(values.data(), capacity * sizeof(T));
+}
 
 template <class T>
 class Buffer {

@@ -13,9 +13,12 @@
 #include "shardrun/blocks.hpp"
 #include "shardrun/gpu.hpp"
 #include "shardrun/outputs.hpp"
+#include "shardrun/run_state.hpp"
 #include "shardrun/team.hpp"
 
 namespace shardrun {
+
+class Checkpoint;
 
 /// The person or program at the other end of a run. Called on the root only.
 class Console {
@@ -71,6 +74,10 @@ class Context {
   /// How many threads can each have `bytes_each` out of `budget`; at least one.
   [[nodiscard]] int workers_within(Index budget, Index bytes_each) const;
 
+  /// How many of a shard's indices, in whole blocks, to take at once if each needs `bytes_each`.
+  /// It spends a quarter of the cap at most, and is the same on every rank.
+  [[nodiscard]] Index window_length(const Blocks& blocks, Index bytes_each) const;
+
   /// Calls `visit(piece, worker)` for each piece of `range`, on up to `workers` threads. If some
   /// throw, the earliest piece's error is rethrown.
   void parallel(Range range, Index step, int workers, const std::function<void(Range, int)>& visit);
@@ -92,6 +99,33 @@ class Context {
   }
   [[nodiscard]] double write_seconds() const { return write_seconds_; }
 
+  /// Values that last for one run. A checkpoint saves the root's, and restores them there.
+  template <class T>
+  std::vector<T>& state(const std::string& name) {
+    return run_state_.get<T>(name);
+  }
+  /// Makes the sweep with this name unfinished again.
+  void restart(const std::string& sweep) { state<Range>("done " + sweep).clear(); }
+
+  /// For state that only grows, and may outgrow memory: adds to a stream in the checkpoint.
+  void remember(const std::string& stream, std::span<const std::byte> bytes);
+  /// On the root, what earlier runs added to the stream.
+  [[nodiscard]] std::vector<std::span<const std::byte>> recall(const std::string& stream) const;
+
+  /// Null without `--checkpoint`.
+  [[nodiscard]] Checkpoint* checkpoint() const { return checkpoint_; }
+
+  // The runtime's own.
+  struct Pace {
+    Index blocks = 1;
+    double quickest = 1e9;
+  };
+  Pace& pace(const std::string& sweep) { return paces_[sweep]; }
+  RunState& run_state() { return run_state_; }
+  void set_checkpoint(Checkpoint* checkpoint) { checkpoint_ = checkpoint; }
+  /// `poll` calls this, until it is replaced.
+  void set_interruption(std::function<void()> check) { interruption_ = std::move(check); }
+
   /// Collective: the next line from the console, on every rank.
   std::optional<std::string> next_request();
   /// Does nothing except on the root.
@@ -110,6 +144,10 @@ class Context {
   std::atomic<double> done_ = 0;
   std::chrono::steady_clock::time_point next_poll_;
   double write_seconds_ = 0;
+  RunState run_state_;
+  std::map<std::string, Pace> paces_;
+  Checkpoint* checkpoint_ = nullptr;
+  std::function<void()> interruption_;
 };
 
 }  // namespace shardrun

@@ -12,7 +12,7 @@
 namespace shardrun {
 
 /// The values are the command's exit statuses.
-enum class Status : std::uint8_t { Failure = 1, BadInput = 2 };
+enum class Status : std::uint8_t { Failure = 1, BadInput = 2, Stopped = 75 };
 
 class Error : public std::runtime_error {
  public:

@@ -44,4 +44,6 @@ Function* gpu_entry(const char* name) {
   return reinterpret_cast<Function*>(find_gpu_symbol(name));
 }
 
+#define SHARDRUN_GPU_ENTRY(function) ::shardrun::gpu_entry<decltype(function)>(#function)
+
 }  // namespace shardrun

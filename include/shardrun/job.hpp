@@ -32,21 +32,24 @@ struct JobSpec {
   /// Command lines for help.
   std::vector<std::string> examples;
   std::vector<Option> options;
-  std::function<std::unique_ptr<Job>(Context&, const Arguments&)> plan;
+  std::function<std::unique_ptr<Job>(Context&, const Arguments&)> plan{};
   /// False for a job that has no GPU path.
   bool uses_gpu = true;
-  /// For a generator: the options that run its job on the outputs. Each "@name" is an output.
+  /// For a generator: the options that run its job on the outputs. "@name" stands for an output's
+  /// file.
   std::vector<std::string> follow_up{};
 };
 
 /// A job and the generator of its sample inputs.
 struct JobEntry {
   JobSpec job;
-  JobSpec generator;
+  /// It may be left empty.
+  JobSpec generator{};
 };
 
 const std::vector<JobEntry>& builtin_jobs();
 /// Refuses an unknown name.
-const JobEntry& find_job(const std::string& name);
+const JobEntry& find_job(const std::string& name,
+                         const std::vector<JobEntry>& jobs = builtin_jobs());
 
 }  // namespace shardrun

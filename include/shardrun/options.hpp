@@ -13,7 +13,24 @@
 
 namespace shardrun {
 
-enum class Kind : std::uint8_t { Flag, Integer, Real, Size, Choice, Text, Path, Array };
+enum class Kind : std::uint8_t {
+  Flag,
+  Integer,
+  Real,
+  Size,
+  Choice,
+  Text,
+  Path,
+  Array,
+  /// May be repeated; gives Texts.
+  Texts,
+  /// NAME=ARRAY, which may be repeated; gives NamedArrays.
+  NamedArrays,
+  /// A file with named columns; gives NamedArrays.
+  Table
+};
+
+using Texts = std::vector<std::string>;
 
 struct Option {
   std::string name;
@@ -31,6 +48,10 @@ struct Option {
   bool takes_requests = false;
 };
 
+inline Option required_array(const char* name, const char* help) {
+  return {name, Kind::Array, "ARRAY", help, "", true};
+}
+
 /// A size of a generator.
 inline Option count_option(const char* name, const char* help, const char* fallback, Index least,
                            Index most) {
@@ -44,7 +65,7 @@ inline Option seed_option() {
 /// Values by option name. Text is parsed, and files are opened, when `resolve` checks them.
 class Arguments {
  public:
-  using Value = std::variant<bool, Index, double, std::string, Array>;
+  using Value = std::variant<bool, Index, double, std::string, Array, Texts, NamedArrays>;
 
   Arguments() = default;
   Arguments(std::initializer_list<std::pair<const std::string, Value>> values) : values_(values) {}

@@ -33,6 +33,7 @@ class MemoryOutputs final : public Outputs {
   void declare(const std::string& name, DType dtype, const Shape& shape) override;
   void write(const std::string& name, Index byte_offset, std::span<const std::byte> bytes) override;
   [[nodiscard]] Array read(const std::string& name) const override;
+  [[nodiscard]] std::vector<std::string> names() const;
 
  private:
   struct Stored {
@@ -46,7 +47,7 @@ class MemoryOutputs final : public Outputs {
 /// Receives results as rows for people: a terminal or a CSV file.
 class Table {
  public:
-  using Cell = std::variant<Index, double, std::string_view>;
+  using Cell = std::variant<Index, std::uint64_t, double, std::string_view>;
 
   virtual ~Table() = default;
   virtual void header(const std::vector<std::string>& columns) = 0;
@@ -56,5 +57,8 @@ class Table {
 
 /// Lists an array in `table`, one line for each run of its last axis.
 void tabulate(const std::string& name, const Array& array, Table& table);
+
+/// Lists equally long outputs side by side.
+void tabulate_columns(const Outputs& outputs, const std::vector<std::string>& names, Table& table);
 
 }  // namespace shardrun

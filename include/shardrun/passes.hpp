@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "shardrun/context.hpp"
+#include "shardrun/sweep.hpp"
 
 namespace shardrun {
 
@@ -34,39 +34,35 @@ void write_together(Context& context, const std::string& name, Index first,
 template <class T, class Compute>
 void map(Context& context, const Blocks& blocks, const std::string& name, Index row_length,
          Compute&& compute) {
-  Team& team = context.team();
-  const Index block_bytes = std::max<Index>(blocks.block_length * row_length * kBytes<T>, 1);
-  const Index budget = std::min(context.resources().host_memory / 4, 32 * kMiB);
-  const Index chunk = std::max<Index>(budget / block_bytes, 1) * blocks.block_length;
-  const auto chunk_of = [&](int rank, Index round) {
-    const Range shard = blocks.indices(blocks.share(rank, team.size()));
-    const Index begin = std::min(shard.begin + round * chunk, shard.end);
-    return Range{begin, std::min(begin + chunk, shard.end)};
-  };
-
+  const Index window = context.window_length(blocks, row_length * kBytes<T>);
   std::vector<T> rows;
-  for (Index round = 0; !chunk_of(0, round).empty(); ++round) {
-    const Range own = chunk_of(team.rank(), round);
-    rows.resize(own.size() * row_length);
-    context.parallel(own, blocks.block_length, context.resources().threads,
-                     [&](Range indices, int worker) {
-                       compute(indices, worker,
-                               std::span(rows).subspan((indices.begin - own.begin) * row_length,
-                                                       indices.size() * row_length));
-                     });
-    write_together<T>(context, name, own.begin * row_length, rows);
+  sweep(context, name, blocks, [&](Range slice) {
+    in_rounds(context, slice, window, [&](Range own) {
+      rows.resize(own.size() * row_length);
+      context.parallel(own, blocks.block_length, context.resources().threads,
+                       [&](Range indices, int worker) {
+                         compute(indices, worker,
+                                 std::span(rows).subspan((indices.begin - own.begin) * row_length,
+                                                         indices.size() * row_length));
+                       });
+      write_together<T>(context, name, own.begin * row_length, rows);
+    });
+  });
+}
+
+/// For a map whose result stays in the root's memory: calls `take(index, value)` there, for each
+/// rank's `values` from its own index `first`.
+template <class T, class Take>
+void gather_into(Context& context, Index first, std::span<const T> values, const Take& take) {
+  const auto firsts = context.team().gather<Index>({&first, 1});
+  const auto all = context.team().gather(values);
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    for (Index i = 0; i < std::ssize(all[rank]); ++i) take(firsts[rank].front() + i, all[rank][i]);
   }
 }
 
-/// Writes `array`'s values as the float64 output `name`, in one dimension.
-inline void write_copy(Context& context, const std::string& name, const Array& array) {
-  context.declare(name, kDType<double>, {array.size()});
-  map<double>(context, {array.size(), 512}, name, 1,
-              [&](Range block, int /*worker*/, std::span<double> out) {
-                std::vector<double> scratch;
-                std::copy_n(array.elements(block, scratch).begin(), block.size(), out.begin());
-              });
-}
+/// Writes `array` as the output `name`, in its own type and shape.
+void write_copy(Context& context, const std::string& name, const Array& array);
 
 /// A fold whose result cannot depend on the order of its terms, such as the best K or a count.
 /// The job builds its rank's `partial` as it likes, with `Context::parallel` over the shard, and
@@ -83,50 +79,73 @@ namespace detail {
 /// The value of blocks [first, first + span), where span is a power of two that divides first.
 template <class T>
 struct Subtree {
+  Index lane;
   Index first;
   Index span;
   T value;
+
+  bool operator<(const Subtree& other) const {
+    return lane != other.lane ? lane < other.lane : first < other.first;
+  }
 };
 
-/// Appends the next subtree, joining siblings as they become whole.
+/// Adds `more` to `trees`, both in order, and joins siblings as they become whole.
 template <class T, class Combine>
-void grow(std::vector<Subtree<T>>& trees, Subtree<T> next, Combine& combine) {
-  while (!trees.empty() && trees.back().span == next.span &&
-         trees.back().first % (2 * next.span) == 0) {
-    next = {trees.back().first, 2 * next.span, combine(trees.back().value, next.value)};
-    trees.pop_back();
+void grow(std::vector<Subtree<T>>& trees, const std::vector<Subtree<T>>& more, Combine& combine) {
+  std::vector<Subtree<T>> all(trees.size() + more.size());
+  std::merge(trees.begin(), trees.end(), more.begin(), more.end(), all.begin());
+  trees.clear();
+  for (Subtree<T> next : all) {
+    for (; !trees.empty(); trees.pop_back()) {
+      const Subtree<T>& left = trees.back();
+      if (left.lane != next.lane || left.span != next.span ||
+          (left.first ^ left.span) != next.first)
+        break;
+      next = {left.lane, left.first, 2 * left.span, combine(left.value, next.value)};
+    }
+    trees.push_back(next);
   }
-  trees.push_back(next);
 }
 
 }  // namespace detail
 
-/// A fold that rounds, such as a float sum. It follows one binary tree over the global block
-/// numbers, so its bits do not depend on ranks or threads. `evaluate(indices)` gives a block's
-/// value, and `combine(left, right)` joins two. The result is on the root; no blocks give `empty`.
+/// `lanes` folds that round, such as float sums. Each follows one binary tree over the global block
+/// numbers, so its bits do not depend on ranks, threads or resumption. `evaluate(indices, values)`
+/// fills [block][lane] for up to `window` indices, and `combine(left, right)` joins two values.
+/// The results are on the root; with no blocks they are T(). The fold then forgets them, so a job
+/// that goes on to another sweep keeps its own note of having finished this one.
 template <class T, class Evaluate, class Combine>
-T fold_tree(Context& context, const Blocks& blocks, T empty, Evaluate&& evaluate,
-            Combine&& combine) {
-  static_assert(std::is_trivially_copyable_v<T>);
-  constexpr Index kBlocksAtOnce = 1024;
-  Team& team = context.team();
-  std::vector<detail::Subtree<T>> trees;
-  for_pieces(blocks.share(team.rank(), team.size()), kBlocksAtOnce, [&](Range numbers) {
-    std::vector<detail::Subtree<T>> leaves(numbers.size());
-    context.parallel(numbers, 1, context.resources().threads, [&](Range block, int /*worker*/) {
-      leaves[block.begin - numbers.begin] = {block.begin, 1, evaluate(blocks.indices(block))};
+std::vector<T> fold_tree(Context& context, const std::string& name, const Blocks& blocks,
+                         Index lanes, Index window, Evaluate&& evaluate, Combine&& combine) {
+  using Trees = std::vector<detail::Subtree<T>>;
+  const auto join = [&](Trees& into, const Trees& other) { detail::grow(into, other, combine); };
+  Trees& finished = context.state<detail::Subtree<T>>(name);
+  sweep(context, name, blocks, [&](Range slice) {
+    Trees trees;
+    for_pieces(slice, window, [&](Range indices) {
+      const Index count = ceil_div(indices.size(), blocks.block_length);
+      std::vector<T> values(count * lanes);
+      evaluate(indices, std::span(values));
+      Trees leaves(values.size());
+      for (Index lane = 0; lane < lanes; ++lane) {
+        for (Index i = 0; i < count; ++i) {
+          leaves[lane * count + i] = {lane, indices.begin / blocks.block_length + i, 1,
+                                      values[i * lanes + lane]};
+        }
+      }
+      join(trees, leaves);
+      context.poll();
     });
-    for (const auto& leaf : leaves) detail::grow(trees, leaf, combine);
+    join(finished, fold_exact(context, std::move(trees), join));
   });
-  team.reduce(trees, [&](auto& into, const auto& other) {
-    for (const auto& tree : other) detail::grow(into, tree, combine);
-  });
-  if (trees.empty()) return empty;
-  T value = trees.back().value;
-  for (auto tree = trees.rbegin() + 1; tree != trees.rend(); ++tree) {
-    value = combine(tree->value, value);
+  std::vector<T> results(context.is_root() ? lanes : 0);
+  for (auto tree = finished.rbegin(); tree != finished.rend(); ++tree) {
+    const bool is_last = tree == finished.rbegin() || (tree - 1)->lane != tree->lane;
+    results[tree->lane] = is_last ? tree->value : combine(tree->value, results[tree->lane]);
   }
-  return value;
+  finished.clear();
+  context.restart(name);
+  return results;
 }
 
 }  // namespace shardrun

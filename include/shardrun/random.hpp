@@ -1,12 +1,10 @@
 #pragma once
 
-#include <Random123/philox.h>
-
 #include <Random123/boxmuller.hpp>
 #include <cstdint>
 #include <span>
 
-#include "shardrun/portable.hpp"
+#include "shardrun/philox.hpp"
 
 namespace shardrun {
 
@@ -15,18 +13,18 @@ namespace shardrun {
 class Random {
  public:
   Random(Index seed, std::uint32_t stream, Index index)
-      : key_{{low(seed), high(seed)}}, counter_{{0, stream, low(index), high(index)}} {}
+      : seed_(seed), counter_{{0, stream, low(index), high(index)}} {}
 
   /// In [0, 1), with 53 random bits.
   double uniform() {
-    const auto bits = next();
+    const auto [bits] = next();
     return static_cast<double>((std::uint64_t{bits[0]} << 21U) | (bits[1] >> 11U)) * 0x1p-53;
   }
 
   /// Adds independent normal values with standard deviation `spread`.
   void add_normal(std::span<float> values, float spread) {
     for (std::size_t at = 0; at < values.size(); at += 4) {
-      const auto bits = next();
+      const auto [bits] = next();
       const auto first = r123::boxmuller(bits[0], bits[1]);
       const auto second = r123::boxmuller(bits[2], bits[3]);
       std::size_t to = at;
@@ -37,19 +35,17 @@ class Random {
   }
 
  private:
-  using Philox = r123::Philox4x32;
-
   static std::uint32_t low(Index value) { return static_cast<std::uint32_t>(value); }
   static std::uint32_t high(Index value) { return static_cast<std::uint64_t>(value) >> 32U; }
 
-  Philox::ctr_type next() {
-    const auto bits = Philox()(counter_, key_);
-    ++counter_[0];
+  Words next() {
+    const Words bits = philox(counter_, seed_);
+    ++counter_.w[0];
     return bits;
   }
 
-  Philox::key_type key_;
-  Philox::ctr_type counter_;
+  std::uint64_t seed_;
+  Words counter_;
 };
 
 }  // namespace shardrun

@@ -20,6 +20,11 @@ struct Settings {
   Index repeat = 1;
   /// The folder for spilled data; empty takes the system's temporary folder.
   std::string scratch{};
+  /// If not empty, the folder to save progress in and resume from. Every rank must see it.
+  std::string checkpoint{};
+  double checkpoint_every = 300;
+  /// With a checkpoint: once this is true on any rank, the run saves and throws Status::Stopped.
+  const std::atomic<bool>* stop = nullptr;
 };
 
 struct Seconds {
@@ -47,6 +52,7 @@ struct Report {
   /// "nccl", "mpi", or "none" for one rank.
   std::string merge;
   Index memory = 0;
+  bool resumed = false;
   Arguments arguments;
   /// Each figure is the slowest rank's.
   Seconds seconds;
@@ -61,6 +67,9 @@ struct Report {
 Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& settings,
                Team& team, Outputs& outputs, Console* console = nullptr,
                const std::function<void(const Job&)>& finish = {});
+
+/// Removes a checkpoint, once its results are safe. Other files in its folder stay.
+void remove_checkpoint(const std::string& folder);
 
 const char* version();
 

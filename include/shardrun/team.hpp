@@ -38,6 +38,12 @@ class Team {
   void roll_call();
 
   void broadcast(std::string& text);
+  template <class T>
+  void broadcast(std::vector<T>& values) {
+    values.resize(
+        static_cast<std::size_t>(max(is_root() ? static_cast<double>(values.size()) : 0)));
+    broadcast_bytes(std::as_writable_bytes(std::span(values)));
+  }
   [[nodiscard]] double max(double value);
   [[nodiscard]] double min(double value) { return -max(-value); }
 
@@ -85,6 +91,7 @@ class Team {
  private:
   using Allocate = std::function<std::span<std::byte>(std::size_t sender, std::size_t bytes)>;
 
+  void broadcast_bytes(std::span<std::byte> bytes);
   void transfer_bytes(std::span<const std::byte> bytes, int to, const std::vector<int>& from,
                       const Allocate& allocate);
   [[nodiscard]] std::vector<int> others_for_root() const;

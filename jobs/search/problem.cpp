@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "shardrun/collect.hpp"
+#include "shardrun/sweep.hpp"
+
 namespace shardrun::search {
 
 Blocks Problem::blocks() const {
@@ -40,45 +43,98 @@ void Problem::read_allowed(Range rows, std::span<std::uint8_t> allowed) const {
   }
 }
 
+namespace {
+
+void load_batch(Context& context, const Problem& problem, const Array& queries, Range rows,
+                Batch& batch) {
+  batch.count = rows.size();
+  batch.stride = round_up(problem.dims(), kPartialSums);
+  batch.values.resize(batch.count * batch.stride);
+  batch.squares.resize(batch.count);
+  context.parallel(rows, 64, context.resources().threads, [&](Range piece, int /*worker*/) {
+    std::vector<double> scratch;
+    for (Index row = piece.begin; row < piece.end; ++row) {
+      const auto values = queries.read({row, row + 1}, scratch);
+      problem.check_rows(queries, row, values);
+      std::copy(values.begin(), values.end(), &batch.values[(row - rows.begin) * batch.stride]);
+      batch.squares[row - rows.begin] = squared_length(values.data(), problem.dims());
+    }
+  });
+}
+
+/// Each slice of rows is a search of its own, whose matches go into the checkpoint.
+void search_in_slices(Context& context, const Problem& problem, Engine& engine, const Batch& batch,
+                      const std::string& stream, const Emit& emit) {
+  Collector<Match> collector(context, 1, std::min(context.resources().host_memory / 8, 32 * kMiB));
+  const auto collect = [&](std::span<const Match> matches) {
+    for (const Match& match : matches) collector.add(0, match);
+  };
+  for (const auto bytes : context.recall(stream)) {
+    collect({reinterpret_cast<const Match*>(bytes.data()), bytes.size() / sizeof(Match)});
+  }
+  sweep(context, "rows", problem.blocks(), [&](Range rows) {
+    engine.search(batch, rows, [&](std::span<const Match> matches) {
+      if (!matches.empty()) context.remember(stream, std::as_bytes(matches));
+      collect(matches);
+    });
+  });
+  collector.finish(emit);
+}
+
+/// The batch under way.
+struct Cursor {
+  Range queries;
+  Index number = 0;
+};
+
+}  // namespace
+
 void search_all(Context& context, const Problem& problem, Engine& engine, const Array& queries,
-                bool is_self, const Emit& emit) {
-  const Index dims = problem.dims();
-  const Index count = queries.rows();
-  context.begin_stage("search", static_cast<double>(count) *
-                                    static_cast<double>(context.shard(problem.blocks()).size()));
-  if (count == 0) return;
-  Batch batch;
-  batch.stride = round_up(dims, kPartialSums);
+                bool is_self, const Emit& emit, const std::function<void()>& flush) {
+  const Range shard = context.shard(problem.blocks());
+  auto& cursors = context.state<Cursor>("batch");
+  context.team().broadcast(cursors);
+  cursors.resize(1);
+  Range& rows = cursors.front().queries;
+  const Index left = queries.rows() - rows.begin;
+  context.begin_stage("search", static_cast<double>(left) * static_cast<double>(shard.size()));
+
   std::vector<Match> renumbered;
   Index last_query = -1;
   Index place = 0;
-  for_pieces({0, count}, ceil_div(count, ceil_div(count, engine.most_queries())), [&](Range rows) {
-    batch.count = rows.size();
-    batch.values.resize(batch.count * batch.stride);
-    batch.squares.resize(batch.count);
-    if (is_self) batch.own_row = rows.begin;
-    context.parallel(rows, 64, context.resources().threads, [&](Range piece, int /*worker*/) {
-      std::vector<double> scratch;
-      for (Index row = piece.begin; row < piece.end; ++row) {
-        const auto values = queries.read({row, row + 1}, scratch);
-        problem.check_rows(queries, row, values);
-        std::copy(values.begin(), values.end(), &batch.values[(row - rows.begin) * batch.stride]);
-        batch.squares[row - rows.begin] = squared_length(values.data(), dims);
+  const auto emit_best = [&](std::span<const Match> matches) {
+    for_pieces({0, std::ssize(matches)}, 256, [&](Range piece) {
+      renumbered.clear();
+      for (Match match : matches.subspan(piece.begin, piece.size())) {
+        match.query += rows.begin;
+        place = match.query == last_query ? place + 1 : 0;
+        last_query = match.query;
+        if (place < problem.top) renumbered.push_back(match);
       }
+      emit(renumbered);
     });
-    engine.search(batch, [&](std::span<const Match> matches) {
-      for_pieces({0, std::ssize(matches)}, 256, [&](Range piece) {
-        renumbered.clear();
-        for (Match match : matches.subspan(piece.begin, piece.size())) {
-          match.query += rows.begin;
-          place = match.query == last_query ? place + 1 : 0;
-          last_query = match.query;
-          if (place < problem.top) renumbered.push_back(match);
-        }
-        emit(renumbered);
-      });
-    });
-  });
+  };
+
+  Batch batch;
+  for (; rows.begin < queries.rows(); rows.begin = rows.end) {
+    // A resumed batch goes on where it was, unless it no longer fits in memory.
+    if (rows.empty() || rows.size() > engine.most_queries()) {
+      rows.end = std::min(rows.begin + ceil_div(left, ceil_div(left, engine.most_queries())),
+                          queries.rows());
+      ++cursors.front().number;
+      context.restart("rows");
+    }
+    load_batch(context, problem, queries, rows, batch);
+    if (is_self) batch.own_row = rows.begin;
+    if (context.checkpoint() == nullptr) {
+      engine.search(batch, shard, emit_best);
+    } else {
+      search_in_slices(context, problem, engine, batch,
+                       fmt::format("batch {}", cursors.front().number), emit_best);
+    }
+    flush();
+  }
+  cursors.clear();
 }
 
 }  // namespace shardrun::search

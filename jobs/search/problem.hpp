@@ -73,16 +73,17 @@ class Engine {
   [[nodiscard]] virtual Range unchecked_rows() const = 0;
   /// The same on every rank.
   [[nodiscard]] virtual Index most_queries() const = 0;
-  /// Collective: gives all ranks' matches to the root's `emit`, in order. It advances the progress
-  /// by the pairs of a query and a row that it has dealt with.
-  virtual void search(const Batch& batch, const Emit& emit) = 0;
+  /// Collective: searches whole blocks of the shard, and gives all ranks' matches to the root's
+  /// `emit`, in order. It advances the progress by the pairs of a query and a row.
+  virtual void search(const Batch& batch, Range rows, const Emit& emit) = 0;
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem);
 extern "C" Engine* shardrun_search_cuda_engine(Context& context, const Problem& problem);
 
-/// Collective: searches for all `queries`, a batch at a time.
-void search_all(Context& context, const Problem& problem, Engine& engine, const Array& queries,
-                bool is_self, const Emit& emit);
+/// Collective: searches for all `queries`, a batch at a time. `flush` follows each batch.
+void search_all(
+    Context& context, const Problem& problem, Engine& engine, const Array& queries, bool is_self,
+    const Emit& emit, const std::function<void()>& flush = [] {});
 
 }  // namespace shardrun::search

@@ -10,8 +10,23 @@ ResultWriter::ResultWriter(Context& context, Metric metric, Index queries, std::
       metric_(metric),
       queries_(queries),
       top_(top),
-      buffer_length_(std::clamp<Index>(context.resources().host_memory / 512, 64, 128 * kKiB)) {
-  if (!top_ && context_.is_root()) append<Index>(offsets_, 0);
+      buffer_length_(std::clamp<Index>(context.resources().host_memory / 512, 64, 128 * kKiB)),
+      counts_(counts_in(context)) {
+  indices_.written = scores_.written = counts_.cells;
+  offsets_.written = counts_.query + 1;
+}
+
+ResultWriter::Counts& ResultWriter::counts_in(Context& context) {
+  auto& counts = context.state<Counts>("results");
+  counts.resize(1);
+  return counts.front();
+}
+
+void ResultWriter::flush() {
+  if (!context_.is_root()) return;
+  flush(indices_);
+  flush(scores_);
+  if (!top_) flush(offsets_);
 }
 
 template <class T>
@@ -28,9 +43,9 @@ void ResultWriter::flush(Column<T>& column) {
 }
 
 void ResultWriter::end_queries_before(Index query) {
-  for (; query_ < query; ++query_) {
-    if (!top_) append(offsets_, matches_);
-    for (; top_ && cells_ < (query_ + 1) * *top_; ++cells_) {
+  for (; counts_.query < query; ++counts_.query) {
+    if (!top_) append(offsets_, counts_.matches);
+    for (; top_ && counts_.cells < (counts_.query + 1) * *top_; ++counts_.cells) {
       append<Index>(indices_, -1);
       append(scores_, std::numeric_limits<double>::quiet_NaN());
     }
@@ -42,24 +57,23 @@ void ResultWriter::add(std::span<const Match> matches) {
     end_queries_before(match.query);
     append(indices_, match.row);
     append(scores_, oriented(metric_, match.merit));
-    ++matches_;
-    ++cells_;
+    ++counts_.matches;
+    ++counts_.cells;
   }
 }
 
 Index ResultWriter::finish() {
   if (!context_.is_root()) return 0;
   end_queries_before(queries_);
-  flush(indices_);
-  flush(scores_);
-  const Shape shape = top_ ? Shape{queries_, *top_} : Shape{matches_};
+  flush();
+  const Shape shape = top_ ? Shape{queries_, *top_} : Shape{counts_.matches};
   context_.declare(indices_.name, kDType<Index>, shape);
   context_.declare(scores_.name, kDType<double>, shape);
   if (!top_) {
-    flush(offsets_);
+    context_.write<Index>(offsets_.name, 0, std::vector<Index>{0});
     context_.declare(offsets_.name, kDType<Index>, {queries_ + 1});
   }
-  return matches_;
+  return counts_.matches;
 }
 
 void tabulate_matches(const Outputs& outputs, bool has_offsets, const Lines* names, Table& table) {

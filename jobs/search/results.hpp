@@ -16,10 +16,18 @@ class ResultWriter {
   ResultWriter(Context& context, Metric metric, Index queries, std::optional<Index> top);
 
   void add(std::span<const Match> matches);
+  /// Writes out what is pending, so that a checkpoint holds all that was added.
+  void flush();
   /// Returns the number of matches.
   Index finish();
 
  private:
+  struct Counts {
+    Index query = 0;
+    Index matches = 0;
+    Index cells = 0;
+  };
+
   template <class T>
   struct Column {
     const char* name;
@@ -31,6 +39,7 @@ class ResultWriter {
   void append(Column<T>& column, T value);
   template <class T>
   void flush(Column<T>& column);
+  static Counts& counts_in(Context& context);
   void end_queries_before(Index query);
 
   Context& context_;
@@ -41,9 +50,7 @@ class ResultWriter {
   Column<Index> indices_{"indices"};
   Column<double> scores_{"scores"};
   Column<Index> offsets_{"offsets"};
-  Index query_ = 0;
-  Index matches_ = 0;
-  Index cells_ = 0;
+  Counts& counts_;
 };
 
 /// One row for each match: query, rank, index, score and, with `names`, name.

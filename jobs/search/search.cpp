@@ -55,8 +55,7 @@ class Search final : public Job {
     choose_method(arguments.get<std::string>("method"));
     context.findings().shard = context.shard(problem_.blocks());
     if (context.resources().gpu != nullptr) {
-      engine_.reset(gpu_entry<decltype(shardrun_search_cuda_engine)>("shardrun_search_cuda_engine")(
-          context, problem_));
+      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_search_cuda_engine)(context, problem_));
     } else {
       engine_ = make_cpu_engine(context, problem_);
     }
@@ -72,8 +71,9 @@ class Search final : public Job {
   void run() override {
     if (serves_) return answer_requests(context_, problem_, *engine_, names_.get());
     ResultWriter writer(context_, problem_.metric, queries_.rows(), top_);
-    search_all(context_, problem_, *engine_, queries_, is_self_,
-               [&](std::span<const Match> matches) { writer.add(matches); });
+    search_all(
+        context_, problem_, *engine_, queries_, is_self_,
+        [&](std::span<const Match> matches) { writer.add(matches); }, [&] { writer.flush(); });
     const Index matches = writer.finish();
     if (context_.is_root()) advise(matches);
   }

@@ -8,13 +8,6 @@ namespace {
 
 constexpr Index kDefaultCount = 10'000;
 
-Array as_vector(const Array& array, const char* wanted) {
-  if (array.size() > 0 && array.squeezed(1).shape().size() > 1) {
-    refuse("{} is {}; {}", array.name(), format_shape(array.shape()), wanted);
-  }
-  return array.reshaped({array.size()});
-}
-
 }  // namespace
 
 Inputs::Inputs(const Arguments& arguments) : times(arguments.get<Array>("times")) {
@@ -43,7 +36,7 @@ void Inputs::read_tones(const Arguments& arguments) {
     refuse("give --freqs and --amps, or --mask");
   if (arguments.has("count") || arguments.has("seed")) refuse("--count and --seed go with --mask");
   freqs =
-      as_vector(arguments.get<Array>("freqs"), "--freqs needs one frequency for each tone, as [F]");
+      arguments.get<Array>("freqs").as_vector("--freqs needs one frequency for each tone, as [F]");
   amps = per_tone(arguments.get<Array>("amps"), "amps");
   if (arguments.has("phases")) phases = per_tone(arguments.get<Array>("phases"), "phases");
 }
@@ -73,13 +66,10 @@ Array Inputs::per_tone(const Array& array, const char* option) {
 void Inputs::read_delays(const Array& given) {
   const Array matrix = given.squeezed(2);
   moves = matrix.shape().size() == 2 && matrix.row_length() == times.rows();
-  delays =
-      moves ? matrix
-            : as_vector(given,
-                        fmt::format(
-                            "--delays needs [T], or [T, {}] to give each row of the times its own",
-                            times.rows())
-                            .c_str());
+  delays = moves ? matrix
+                 : given.as_vector(fmt::format(
+                       "--delays needs [T], or [T, {}] to give each row of the times its own",
+                       times.rows()));
   targets = delays->rows();
   output_shape.push_back(targets);
 }

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
+
 #include <numbers>
 
 #include "shardrun/error.hpp"
+#include "shardrun/formula.hpp"
 #include "shardrun/random.hpp"
 
 namespace shardrun::tones {
@@ -29,7 +30,7 @@ std::vector<Corner> read_corners(const Array& given) {
            mask.name(), format_shape(mask.shape()), kMostRows);
   }
   const auto values = mask.to_vector<double>();
-  mask.require_finite(0, values);
+  mask.require_finite(0, std::span(values));
   const bool falls = values.front() > values[values.size() - 2];
   std::vector<Corner> corners;
   for (Index row = 0; row < mask.rows(); ++row) {
@@ -74,23 +75,6 @@ double power_between(const std::vector<Corner>& corners, double low, double high
   return power;
 }
 
-class Formula final : public Source {
- public:
-  explicit Formula(std::function<double(Index)> value) : value_(std::move(value)) {}
-
-  [[nodiscard]] const std::byte* view(Range /*elements*/) const override { return nullptr; }
-  void copy(Index first, Destination destination) const override {
-    std::visit(
-        [&]<class T>(std::span<T> out) {
-          for (T& value : out) value = static_cast<T>(value_(first++));
-        },
-        destination);
-  }
-
- private:
-  std::function<double(Index)> value_;
-};
-
 }  // namespace
 
 MaskTones tones_from_mask(const Array& mask, Index count, Index seed) {
@@ -98,8 +82,8 @@ MaskTones tones_from_mask(const Array& mask, Index count, Index seed) {
   const double low = corners.front().offset;
   const double width = (corners.back().offset - low) / static_cast<double>(count);
   const auto edge = [=](double band) { return low + width * band; };
-  const auto array = [&](std::function<double(Index)> value) {
-    return Array(mask.name(), kDType<double>, {count}, std::make_shared<Formula>(std::move(value)));
+  const auto array = [&](auto value) {
+    return formula_array<double>(mask.name(), {count}, std::move(value));
   };
   return {array([=](Index i) { return std::exp(edge(i + 0.5)); }),
           array([edge, corners = std::move(corners)](Index i) {

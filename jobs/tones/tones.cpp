@@ -43,8 +43,7 @@ class ToneJob final : public Job {
                       inputs_.times.dtype().name())};
     }
     if (context.resources().gpu != nullptr) {
-      engine_.reset(
-          gpu_entry<decltype(shardrun_tones_cuda_engine)>("shardrun_tones_cuda_engine")(context));
+      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine)(context));
     } else {
       engine_ = make_cpu_engine(context);
     }
@@ -66,16 +65,13 @@ class ToneJob final : public Job {
     const Index passes = inputs_.signals() * (inputs_.moves ? inputs_.targets + 1 : 1);
     context_.begin_stage("tones", static_cast<double>(times.size()) * static_cast<double>(passes));
 
-    // Every rank takes as many rounds as the first, whose shard is the longest.
-    const Index longest =
-        merges() ? times.size()
-                 : time_blocks.indices(time_blocks.share(0, context_.team().size())).size();
-    for (Index done = 0; done < longest; done += chunking.times) {
-      const Range some{std::min(times.begin + done, times.end),
-                       std::min(times.begin + done + chunking.times, times.end)};
-      for_pieces({0, inputs_.signals()}, chunking.signals,
-                 [&](Range signals) { write_signals(summer, some, tones, signals); });
-    }
+    const auto step = [&](Range slice) {
+      in_rounds(context_, slice, chunking.times, [&](Range some) {
+        for_pieces({0, inputs_.signals()}, chunking.signals,
+                   [&](Range signals) { write_signals(summer, some, tones, signals); });
+      });
+    };
+    sweep(context_, "signal", time_blocks, step, merges() ? Sharing::Together : Sharing::Sharded);
     if (inputs_.is_from_mask) write_tones();
 
     Findings& findings = context_.findings();
@@ -233,8 +229,8 @@ class ToneJob final : public Job {
 
   void write_tones() {
     write_copy(context_, "freqs", inputs_.freqs);
-    write_copy(context_, "amps", inputs_.amps);
-    write_copy(context_, "phases", *inputs_.phases);
+    write_copy(context_, "amps", inputs_.amps.squeezed(1));
+    write_copy(context_, "phases", inputs_.phases->squeezed(1));
   }
 
   Context& context_;

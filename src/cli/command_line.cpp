@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cxxopts.hpp>
+#include <filesystem>
 
 namespace shardrun::cli {
 namespace {
@@ -28,6 +29,9 @@ const std::vector<Option>& common_options() {
        .fallback = "1",
        .least = 1,
        .most = 1'000'000},
+      {"checkpoint", Kind::Path, "DIR",
+       "Save progress there, and resume from it; SIGUSR2 or SIGTERM saves and stops"},
+      {"checkpoint-every", Kind::Real, "SECONDS", "How often to save", "300"},
       {"quiet", Kind::Flag, "", "No progress or summary"},
       {"help", Kind::Flag, "", "Show this help"},
   };
@@ -58,6 +62,14 @@ Arguments given(const cxxopts::ParseResult& result, const std::vector<Option>& o
       arguments.set(option.name, result[option.name].as<bool>());
       continue;
     }
+    if (option.kind == Kind::Texts || option.kind == Kind::NamedArrays) {
+      Texts texts;
+      for (const auto& pair : result.arguments()) {
+        if (pair.key() == option.name) texts.push_back(pair.value());
+      }
+      arguments.set(option.name, texts);
+      continue;
+    }
     if (result.count(option.name) > 1) refuse("--{} is given twice; keep one", option.name);
     const auto& text = result[option.name].as<std::string>();
     if (text.starts_with("--")) refuse("--{} needs {} before {}", option.name, option.value, text);
@@ -66,25 +78,27 @@ Arguments given(const cxxopts::ParseResult& result, const std::vector<Option>& o
   return arguments;
 }
 
-std::string overview() {
-  std::string text =
-      "shardrun runs a job sharded over MPI ranks, on GPUs or CPUs.\n\n"
+std::string overview(const std::string& program, const std::vector<JobEntry>& jobs) {
+  std::string text = fmt::format(
+      "{0} runs a job sharded over MPI ranks, on GPUs or CPUs.\n\n"
       "Usage:\n"
-      "  [mpirun -n RANKS | srun --mpi=pmix] shardrun JOB [options]\n"
-      "  shardrun generate JOB --out DIR [sizes]    write sample inputs\n"
-      "  shardrun JOB --help                        list a job's options\n"
-      "  shardrun --version\n\n"
-      "Jobs:\n";
-  for (const JobEntry& entry : builtin_jobs()) {
-    text += fmt::format("  {:<8}{}\n{:10}{}\n", entry.job.name, entry.job.summary, "",
-                        entry.job.examples.front());
+      "  [mpirun -n RANKS | srun --mpi=pmix] {0} JOB [options]\n"
+      "  {0} generate JOB --out DIR [sizes]    write sample inputs\n"
+      "  {0} JOB --help                        list a job's options\n"
+      "  {0} --version\n\n"
+      "Jobs:\n",
+      program);
+  for (const JobEntry& entry : jobs) {
+    text += fmt::format("  {:<10}{}\n", entry.job.name, entry.job.summary);
+    if (!entry.job.examples.empty())
+      text += fmt::format("{:12}{}\n", "", entry.job.examples.front());
   }
   return text;
 }
 
 void parse_options(std::span<const char* const> words, Command& command) {
   const JobSpec& spec = *command.spec;
-  cxxopts::Options parser("shardrun " + spec.name, spec.summary + ".\n");
+  cxxopts::Options parser(command.program + " " + spec.name, spec.summary + ".\n");
   parser.set_width(100).allow_unrecognised_options();
   declare(parser, spec.name, spec.options);
   declare(parser, "Every job's", common_options());
@@ -98,13 +112,17 @@ void parse_options(std::span<const char* const> words, Command& command) {
     command.arguments = given(result, spec.options);
     const Arguments common = given(result, common_options());
     if (!result.unmatched().empty()) {
-      refuse("'{}' is not an option; see `shardrun {} --help`", result.unmatched().front(),
-             spec.name);
+      refuse("'{}' is not an option; see `{} {} --help`", result.unmatched().front(),
+             command.program, spec.name);
     }
     command.common = common.resolve(common_options());
+    if (common.has("checkpoint-every") &&
+        (!common.has("checkpoint") || command.common.get<double>("checkpoint-every") < 0)) {
+      refuse("--checkpoint-every needs --checkpoint DIR, and no less than 0 seconds");
+    }
     if (!common.has("out") && command.generates()) refuse("generate needs --out DIR");
   } catch (const cxxopts::exceptions::exception& error) {
-    refuse("{}; see `shardrun {} --help`", error.what(), spec.name);
+    refuse("{}; see `{} {} --help`", error.what(), command.program, spec.name);
   }
 }
 
@@ -120,24 +138,28 @@ Settings Command::settings() const {
   if (backend != "auto") settings.backend = backend == "cpu" ? Backend::Cpu : Backend::Cuda;
   if (common.has("threads")) settings.threads = static_cast<int>(common.get<Index>("threads"));
   if (common.has("memory")) settings.memory = common.get<Index>("memory");
+  if (common.has("checkpoint")) settings.checkpoint = common.get<std::string>("checkpoint");
+  settings.checkpoint_every = common.get<double>("checkpoint-every");
   settings.repeat = common.get<Index>("repeat");
   return settings;
 }
 
-Command parse_command_line(std::span<const char* const> words) {
+Command parse_command_line(std::span<const char* const> words, const std::vector<JobEntry>& jobs) {
   Command command;
+  command.program = std::filesystem::path(words.front()).filename();
   words = words.subspan(1);
   const bool generates = !words.empty() && std::string_view(words.front()) == "generate";
   if (generates) words = words.subspan(1);
-  if (words.empty()) refuse("name a job; see `shardrun --help`");
+  if (words.empty()) refuse("name a job; see `{} --help`", command.program);
   const std::string first = words.front();
   if (first == "--help" || first == "-h" || first == "help") {
-    command.text = overview();
+    command.text = overview(command.program, jobs);
   } else if (first == "--version") {
     command.text = fmt::format("shardrun {}\n", version());
   } else {
-    command.entry = &find_job(first);
+    command.entry = &find_job(first, jobs);
     command.spec = generates ? &command.entry->generator : &command.entry->job;
+    if (!command.spec->plan) refuse("{} has no generator", first);
     parse_options(words, command);
   }
   return command;

@@ -9,6 +9,7 @@ namespace shardrun::cli {
 
 /// What the user asked for: a text to print, or a job to run.
 struct Command {
+  std::string program;
   std::string text;
   const JobEntry* entry = nullptr;
   const JobSpec* spec = nullptr;
@@ -22,7 +23,7 @@ struct Command {
   [[nodiscard]] Settings settings() const;
 };
 
-Command parse_command_line(std::span<const char* const> words);
+Command parse_command_line(std::span<const char* const> words, const std::vector<JobEntry>& jobs);
 
 /// `word` as a shell must be given it.
 std::string shell_quoted(const std::string& word);

@@ -19,13 +19,19 @@ namespace fs = std::filesystem;
 std::vector<std::string> input_files(const Command& command) {
   std::vector<std::string> paths;
   for (const Option& option : command.spec->options) {
+    if (option.kind == Kind::NamedArrays && command.arguments.has(option.name)) {
+      for (const std::string& text : command.arguments.get<Texts>(option.name))
+        paths.push_back(path_of(text.substr(text.find('=') + 1)));
+    }
     if (!command.arguments.holds<std::string>(option.name)) continue;
     const auto& text = command.arguments.get<std::string>(option.name);
     if (option.takes_requests && text == "-") {
-      if (!command.out().empty()) {
-        refuse("--{} - answers on standard output; leave out --out", option.name);
+      if (!command.out().empty() || command.common.has("checkpoint")) {
+        refuse("--{} - answers on standard output; leave out --out and --checkpoint", option.name);
       }
-    } else if ((option.kind == Kind::Array || option.kind == Kind::Path) && !text.empty()) {
+    } else if ((option.kind == Kind::Array || option.kind == Kind::Path ||
+                option.kind == Kind::Table) &&
+               !text.empty()) {
       paths.push_back(path_of(text));
     }
   }
@@ -66,11 +72,13 @@ void print(const Job& job, const NpyOutputs& outputs, Terminal& terminal, bool a
 }
 
 std::string follow_up_command(const Command& command) {
-  std::string line = "shardrun " + command.entry->job.name;
+  std::string line = command.program + " " + command.entry->job.name;
   for (const std::string& word : command.spec->follow_up) {
-    const std::string file = word.substr(1) + "." + command.common.get<std::string>("format");
-    line += " " +
-            shell_quoted(word.starts_with('@') ? (fs::path(command.out()) / file).string() : word);
+    const std::size_t mark = word.find('@');
+    const fs::path file = fs::path(command.out()) /
+                          (word.substr(mark + 1) + "." + command.common.get<std::string>("format"));
+    line +=
+        " " + shell_quoted(mark == std::string::npos ? word : word.substr(0, mark) + file.string());
   }
   return line;
 }
@@ -80,6 +88,11 @@ std::string follow_up_command(const Command& command) {
 void execute(const Command& command, Team& team) {
   const bool stores = !command.out().empty();
   const bool as_csv = command.common.get<std::string>("format") == "csv";
+  Settings settings = command.settings();
+  settings.stop = stop_request();
+  if (stores && !settings.checkpoint.empty() && lies_within(settings.checkpoint, command.out())) {
+    refuse("--checkpoint must be outside --out, which appears only at the end");
+  }
   std::unique_ptr<ResultFolder> folder;
   std::string staging;
   if (team.is_root()) {
@@ -94,7 +107,6 @@ void execute(const Command& command, Team& team) {
   if (sees_staging) remove_on_signal(fs::path(staging).parent_path());
   NpyOutputs outputs(staging, team.min(sees_staging ? 1 : 0) > 0);
 
-  Settings settings = command.settings();
   if (sees_staging) settings.scratch = fs::path(staging).parent_path();
   Terminal terminal(command.common.flag("quiet"));
   Report report = run_job(*command.spec, command.arguments, settings, team, outputs, &terminal,
@@ -111,6 +123,7 @@ void execute(const Command& command, Team& team) {
     file.close();
     folder->commit();
   }
+  if (!settings.checkpoint.empty()) remove_checkpoint(settings.checkpoint);
   terminal.summarise(report, command.out());
   if (command.generates()) terminal.reply(follow_up_command(command));
 }

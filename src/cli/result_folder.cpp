@@ -37,6 +37,10 @@ dev_t device_of(const fs::path& path) {
 
 }  // namespace
 
+bool lies_within(const std::string& path, const std::string& folder) {
+  return (resolved(path) / "").string().starts_with((resolved(folder) / "").string());
+}
+
 ResultFolder::ResultFolder(const std::string& target, bool overwrite,
                            const std::vector<std::string>& inputs)
     : shown_(target),
@@ -44,7 +48,7 @@ ResultFolder::ResultFolder(const std::string& target, bool overwrite,
       overwrite_(overwrite) {
   if (!target.empty()) {
     for (const std::string& input : inputs) {
-      if (resolved(input).parent_path() == target_ && fs::exists(input)) {
+      if (fs::exists(input) && lies_within(input, target)) {
         refuse("--out {} holds the input {}; choose another folder", target, input);
       }
     }

@@ -8,6 +8,9 @@ namespace shardrun::cli {
 
 inline constexpr const char* kReportName = "report.json";
 
+/// Whether `path` is `folder` or inside it.
+bool lies_within(const std::string& path, const std::string& folder);
+
 /// A hidden folder that takes a run's files, and becomes the output folder in one step.
 /// Unless it is committed, it is removed.
 class ResultFolder {

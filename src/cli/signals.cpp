@@ -18,6 +18,8 @@ namespace {
 struct Ending {
   sem_t raised{};
   std::atomic<int> signal = 0;
+  std::atomic<bool> can_stop = false;
+  std::atomic<bool> stop = false;
   std::mutex mutex;
   std::string folder;
 };
@@ -29,6 +31,10 @@ Ending& ending() {
 
 /// A handler may do very little, so it wakes a thread for the rest.
 extern "C" void on_signal(int signal) {
+  if (ending().can_stop && (signal == SIGUSR2 || signal == SIGTERM)) {
+    ending().stop = true;
+    return;
+  }
   ending().signal = signal;
   sem_post(&ending().raised);
   if (signal != SIGBUS) return;
@@ -57,16 +63,21 @@ extern "C" void on_signal(int signal) {
 
 }  // namespace
 
-void handle_signals() {
+void handle_signals(bool can_stop) {
+  ending().can_stop = can_stop;
   sem_init(&ending().raised, 0, 0);
   std::thread(end_when_raised).detach();
-  for (const int signal : {SIGINT, SIGTERM, SIGHUP, SIGBUS}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR2, SIGHUP, SIGBUS}) {
     // nohup has ignored SIGHUP, and that must stay.
     if (std::signal(signal, on_signal) == SIG_IGN && signal == SIGHUP) std::signal(signal, SIG_IGN);
   }
   // Then the write fails with an error, and the usual clean-up follows.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
+}
+
+const std::atomic<bool>* stop_request() {
+  return &ending().stop;
 }
 
 void remove_on_signal(const std::string& folder) {

@@ -85,6 +85,7 @@ void Terminal::summarise(const Report& report, const std::string& folder) {
       "seconds: load {:.3f}, prepare {:.3f}, run {:.3f}, write {:.3f}", seconds.load,
       seconds.prepare, *std::min_element(seconds.runs.begin(), seconds.runs.end()), seconds.write));
   for (const std::string& note : root.findings.notes) lines.push_back("note: " + note);
+  if (report.resumed) lines.emplace_back("resumed from the checkpoint");
   if (!folder.empty()) lines.push_back("wrote " + folder);
   for (const std::string& line : lines) std::cerr << printable(line) + '\n';
 }

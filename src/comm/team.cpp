@@ -56,16 +56,19 @@ void for_messages(std::span<Byte> bytes, const Start& start) {
   }
 }
 
-void broadcast_from(int sender, std::string& text, MPI_Comm communicator) {
-  std::uint64_t length = text.size();
+void broadcast_from(int sender, std::span<std::byte> bytes, MPI_Comm communicator) {
   std::vector<MPI_Request> requests;
-  MPI_Ibcast(&length, 1, MPI_UINT64_T, sender, communicator, &requests.emplace_back());
-  wait_for_all(requests);
-  text.resize(length);
-  for_messages(std::span(text), [&](char* data, int count) {
-    MPI_Ibcast(data, count, MPI_CHAR, sender, communicator, &requests.emplace_back());
+  for_messages(bytes, [&](std::byte* data, int count) {
+    MPI_Ibcast(data, count, MPI_BYTE, sender, communicator, &requests.emplace_back());
   });
   wait_for_all(requests);
+}
+
+void broadcast_from(int sender, std::string& text, MPI_Comm communicator) {
+  std::uint64_t length = text.size();
+  broadcast_from(sender, std::as_writable_bytes(std::span(&length, 1)), communicator);
+  text.resize(length);
+  broadcast_from(sender, std::as_writable_bytes(std::span(text)), communicator);
 }
 
 template <class T>
@@ -149,6 +152,12 @@ void Team::broadcast(std::string& text) {
   if (size_ == 1) return;
   roll_call();
   broadcast_from(0, text, communicator_);
+}
+
+void Team::broadcast_bytes(std::span<std::byte> bytes) {
+  if (size_ == 1) return;
+  roll_call();
+  broadcast_from(0, bytes, communicator_);
 }
 
 double Team::max(double value) {

@@ -51,17 +51,34 @@ std::string path_of(const std::string& location) {
   return location;
 }
 
+namespace {
+
+std::string extension_of(const std::string& path) {
+  std::string extension = std::filesystem::path(path).extension();
+  for (char& letter : extension)
+    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return extension;
+}
+
+bool is_text(const std::string& path) {
+  const std::string extension = extension_of(path);
+  return extension == ".csv" || extension == ".tsv" || extension == ".txt";
+}
+
+}  // namespace
+
+NamedArrays open_table(const std::string& path) {
+  File::for_reading(path);
+  if (!is_text(path)) refuse("{} has no named columns; give a .csv, .tsv or .txt file", path);
+  return open_delimited_columns(path);
+}
+
 Array Array::open(const std::string& location) {
   const std::string path = path_of(location);
   const std::string selector = location.substr(std::min(path.size() + 1, location.size()));
   File::for_reading(path);  // A missing file is the first thing to say.
-  std::string extension = std::filesystem::path(path).extension();
-  for (char& letter : extension) {
-    letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  }
-  if (extension == ".csv" || extension == ".tsv" || extension == ".txt") {
-    return open_delimited(path, selector);
-  }
+  const std::string extension = extension_of(path);
+  if (is_text(path)) return open_delimited(path, selector);
   if (!selector.empty()) refuse("{} holds one array; leave out ':{}'", path, selector);
   if (extension == ".npy") return open_npy(path);
   if (extension == ".fvecs") return open_vecs(path, kDType<float>);
@@ -96,6 +113,12 @@ Array Array::squeezed(std::size_t axes) const {
   return reshaped(shape);
 }
 
+Array Array::as_vector(const std::string& wanted) const {
+  if (size() > 0 && squeezed(1).shape().size() > 1)
+    refuse("{} is {}; {}", name_, format_shape(shape_), wanted);
+  return reshaped({size()});
+}
+
 void Array::prefetch(Index row) const {
   constexpr Index kCacheLine = 64;
   const std::byte* data = source_->view({row * row_length_, (row + 1) * row_length_});
@@ -104,15 +127,9 @@ void Array::prefetch(Index row) const {
   for (Index at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(data + at);
 }
 
-void Array::require_finite(Index first, std::span<const double> values) const {
-  const auto bad = std::find_if(values.begin(), values.end(),
-                                [](double value) { return !std::isfinite(value); });
-  if (bad == values.end()) return;
-  const Index element = first + (bad - values.begin());
-  refuse("{}, row {}{}: the value is {} (counting from 0); remove or replace it", name_,
-         element / row_length_,
-         row_length_ > 1 ? fmt::format(", column {}", element % row_length_) : "",
-         std::isnan(*bad) ? "NaN" : "infinite");
+void Array::refuse_value(Index element, const std::string& value, const std::string& remedy) const {
+  refuse("{}, row {}{} (counting from 0): the value is {}; {}", name_, element / row_length_,
+         row_length_ > 1 ? fmt::format(", column {}", element % row_length_) : "", value, remedy);
 }
 
 }  // namespace shardrun

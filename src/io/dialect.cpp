@@ -190,6 +190,7 @@ bool Dialect::is_header(const std::vector<std::string_view>& fields,
 
 void Dialect::select(const std::string& selector, const std::vector<std::string_view>& header) {
   const bool has_names = std::ssize(header) == field_count_;
+  if (has_names) names_.assign(header.begin(), header.end());
   columns_ = {0, field_count_};
   if (selector.empty()) {
     const bool has_index = field_count_ > 1 && !header.empty() &&
@@ -237,13 +238,19 @@ void Dialect::settle_commas(TextCursor cursor) {
   decimal_comma_ = false;
 }
 
-void Dialect::parse(std::string_view content, Index line, std::span<double> out,
-                    std::vector<std::string_view>& fields) const {
+std::string_view Dialect::split_row(std::string_view content, Index line,
+                                    std::vector<std::string_view>& fields) const {
   split(content, fields);
   if (std::ssize(fields) != field_count_) {
     refuse("{}, line {}: it has {} values and the first row has {}; all rows must be equally long",
            path_, line, fields.size(), field_count_);
   }
+  return fields[columns_.begin];
+}
+
+void Dialect::parse(std::string_view content, Index line, std::span<double> out,
+                    std::vector<std::string_view>& fields) const {
+  split_row(content, line, fields);
   for (Index column = columns_.begin; column < columns_.end; ++column) {
     const std::string_view field = fields[column];
     if (decimal_comma_ && field.find('.') != kNone) {

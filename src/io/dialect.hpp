@@ -26,6 +26,13 @@ class Dialect {
 
   [[nodiscard]] Index width() const { return columns_.size(); }
 
+  /// Of all the columns; empty without a header.
+  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+
+  /// Splits a row into `fields`, checks their count, and returns the first selected one.
+  std::string_view split_row(std::string_view content, Index line,
+                             std::vector<std::string_view>& fields) const;
+
   /// Parses the selected columns of a row. `fields` is scratch.
   void parse(std::string_view content, Index line, std::span<double> out,
              std::vector<std::string_view>& fields) const;
@@ -45,6 +52,7 @@ class Dialect {
   bool decimal_comma_ = false;
   Index field_count_ = 0;
   Range columns_;
+  std::vector<std::string> names_;
 };
 
 }  // namespace shardrun

@@ -12,6 +12,11 @@ Array open_npy(const std::string& path);
 Array open_vecs(const std::string& path, DType dtype);
 Array open_delimited(const std::string& path, const std::string& selector);
 
+NamedArrays open_delimited_columns(const std::string& path);
+
+/// Every column of a container.
+NamedArrays open_table(const std::string& path);
+
 /// The file that `PATH` or `PATH:SELECTOR` names.
 std::string path_of(const std::string& location);
 

@@ -7,15 +7,13 @@
 namespace shardrun {
 namespace {
 
-template <class T>
-void tabulate_as(const Array& array, Index width, Table& table) {
-  std::vector<T> scratch;
-  std::vector<Table::Cell> cells;
-  for (Index first = 0; first < array.size(); first += width) {
-    const auto values = array.elements({first, first + width}, scratch);
-    cells.assign(values.begin(), values.end());
-    if (!table.row(cells)) return;
-  }
+void append_cells(const Array& array, Range elements, std::vector<Table::Cell>& cells) {
+  with_compute_type(array.dtype(), [&]<class T>(T /*type*/) {
+    using Wide = std::conditional_t<std::is_floating_point_v<T>, double,
+                                    std::conditional_t<std::is_signed_v<T>, Index, T>>;
+    std::vector<T> scratch;
+    for (const T value : array.elements(elements, scratch)) cells.emplace_back(Wide{value});
+  });
 }
 
 }  // namespace
@@ -40,16 +38,37 @@ Array MemoryOutputs::read(const std::string& name) const {
   return Array::over(name, found->second.dtype, found->second.shape, found->second.bytes.data());
 }
 
+std::vector<std::string> MemoryOutputs::names() const {
+  std::vector<std::string> all;
+  all.reserve(arrays_.size());
+  for (const auto& named : arrays_) all.push_back(named.first);
+  return all;
+}
+
 void tabulate(const std::string& name, const Array& array, Table& table) {
   const bool is_column = array.shape().size() < 2;
   const Index width = is_column ? 1 : array.shape().back();
   std::vector<std::string> columns(width, name);
   for (Index i = 0; i < width && !is_column; ++i) columns[i] += fmt::format("_{}", i);
   table.header(columns);
-  if (array.dtype().kind == 'f') {
-    tabulate_as<double>(array, width, table);
-  } else {
-    tabulate_as<Index>(array, width, table);
+  std::vector<Table::Cell> cells;
+  for (Index first = 0; first < array.size(); first += width) {
+    cells.clear();
+    append_cells(array, {first, first + width}, cells);
+    if (!table.row(cells)) return;
+  }
+}
+
+void tabulate_columns(const Outputs& outputs, const std::vector<std::string>& names, Table& table) {
+  std::vector<Array> columns(names.size());
+  std::transform(names.begin(), names.end(), columns.begin(),
+                 [&](const std::string& name) { return outputs.read(name); });
+  table.header(names);
+  std::vector<Table::Cell> cells;
+  for (Index row = 0; row < columns.front().size(); ++row) {
+    cells.clear();
+    for (const Array& column : columns) append_cells(column, {row, row + 1}, cells);
+    if (!table.row(cells)) return;
   }
 }
 

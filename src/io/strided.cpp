@@ -30,7 +30,7 @@ T load(const std::byte* at) {
   if constexpr (kSwapped) std::reverse(bytes.begin(), bytes.end());
   Stored value;
   std::memcpy(&value, bytes.data(), sizeof(Stored));
-  if constexpr (std::is_same_v<Stored, Half>) {
+  if constexpr (std::is_same_v<Stored, Half> && !std::is_same_v<T, Half>) {
     return static_cast<T>(static_cast<float>(value));
   } else {
     return static_cast<T>(value);
@@ -126,14 +126,22 @@ void StridedSource::convert(Index first, std::span<T> out) const {
   }
 }
 
-void StridedSource::copy(Index first, Destination destination) const {
-  std::visit(
-      [&](auto out) {
-        with_stored_type(layout_.dtype, [&]<class Stored>(Stored /*type*/) {
-          layout_.swapped ? convert<Stored, true>(first, out) : convert<Stored, false>(first, out);
-        });
-      },
-      destination);
+void StridedSource::copy(Range elements, Destination destination) const {
+  with_stored_type(layout_.dtype, [&]<class Stored>(Stored /*type*/) {
+    const auto fill = [&](auto out) {
+      layout_.swapped ? convert<Stored, true>(elements.begin, out)
+                      : convert<Stored, false>(elements.begin, out);
+    };
+    std::visit(
+        [&]<class T>(std::span<T> out) {
+          if constexpr (std::is_same_v<T, std::byte>) {
+            fill(std::span(reinterpret_cast<Stored*>(out.data()), elements.size()));
+          } else {
+            fill(out);
+          }
+        },
+        destination);
+  });
 }
 
 }  // namespace shardrun

@@ -24,7 +24,7 @@ class StridedSource : public Source {
   StridedSource(const std::byte* data, const Layout& layout, std::shared_ptr<const void> owner);
 
   [[nodiscard]] const std::byte* view(Range elements) const override;
-  void copy(Index first, Destination destination) const override;
+  void copy(Range elements, Destination destination) const override;
 
  private:
   [[nodiscard]] const std::byte* address(Index element) const;

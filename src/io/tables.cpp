@@ -20,10 +20,16 @@ std::string csv_text(std::string_view text) {
   return cell + '"';
 }
 
-template <class Number>
-void append_number(std::string& text, Number value) {
-  std::array<char, 32> digits{};
-  text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+/// The shortest text that reads back as the same number.
+void append_number(std::string& text, const Table::Cell& cell) {
+  std::visit(
+      [&]<class T>(T value) {
+        if constexpr (std::is_arithmetic_v<T>) {
+          std::array<char, 32> digits{};
+          text.append(digits.data(), std::to_chars(digits.begin(), digits.end(), value).ptr);
+        }
+      },
+      cell);
 }
 
 }  // namespace
@@ -35,17 +41,19 @@ void write_text(std::FILE* stream, const std::string& name, std::string_view tex
 }
 
 void StreamTable::header(const std::vector<std::string>& columns) {
-  pending_ += fmt::format("{}\n", fmt::join(columns, std::string(1, separator_)));
+  for (const std::string& name : columns) {
+    const bool is_plain = separator_ != ',' || name.find_first_of(",\"=+-@") == std::string::npos;
+    pending_ += is_plain ? name : csv_text(name);
+    pending_ += &name == &columns.back() ? '\n' : separator_;
+  }
 }
 
 bool StreamTable::row(std::span<const Cell> cells) {
   for (const Cell& cell : cells) {
     if (const auto* text = std::get_if<std::string_view>(&cell)) {
       pending_ += separator_ == ',' ? csv_text(*text) : printable(*text);
-    } else if (const auto* whole = std::get_if<Index>(&cell)) {
-      append_number(pending_, *whole);
     } else {
-      append_number(pending_, std::get<double>(cell));
+      append_number(pending_, cell);
     }
     pending_ += &cell == &cells.back() ? '\n' : separator_;
   }
@@ -67,10 +75,10 @@ bool ScreenTable::row(std::span<const Cell> cells) {
     ends_in_text_ = text != nullptr;
     if (text != nullptr) {
       shown.push_back(printable(*text));
-    } else if (const auto* whole = std::get_if<Index>(&cell)) {
-      shown.push_back(std::to_string(*whole));
+    } else if (const auto* real = std::get_if<double>(&cell)) {
+      shown.push_back(fmt::format("{:.9g}", *real));
     } else {
-      shown.push_back(fmt::format("{:.9g}", std::get<double>(cell)));
+      append_number(shown.emplace_back(), cell);
     }
   }
   return true;

@@ -32,9 +32,9 @@ class VecsSource final : public StridedSource {
     return data;
   }
 
-  void copy(Index first, Destination destination) const override {
-    StridedSource::copy(first, destination);
-    check({first, first + std::visit([](auto out) { return std::ssize(out); }, destination)});
+  void copy(Range elements, Destination destination) const override {
+    StridedSource::copy(elements, destination);
+    check(elements);
   }
 
  private:

@@ -6,11 +6,17 @@
 
 namespace shardrun {
 
+void advise_huge_pages(void* start, std::size_t bytes) {
+  constexpr std::size_t kHugePage = 2 * kMiB;
+  if (std::align(kHugePage, kHugePage, start, bytes) != nullptr)
+    madvise(start, bytes, MADV_HUGEPAGE);
+}
+
 std::shared_ptr<void> allocate_pages(Index bytes) {
   if (bytes == 0) return nullptr;
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
-  if (bytes >= 2 * kMiB) madvise(pages, bytes, MADV_HUGEPAGE);
+  advise_huge_pages(pages, bytes);
   return {pages, [bytes](void* start) { munmap(start, bytes); }};
 }
 

@@ -5,7 +5,7 @@
 #include <exception>
 #include <mutex>
 
-#include "runtime/stopwatch.hpp"
+#include "runtime/checkpoint.hpp"
 
 namespace shardrun {
 
@@ -22,6 +22,14 @@ void Context::require_memory(Index bytes, const std::string& purpose) const {
 int Context::workers_within(Index budget, Index bytes_each) const {
   return static_cast<int>(
       std::clamp<Index>(budget / std::max<Index>(bytes_each, 1), 1, resources_.threads));
+}
+
+Index Context::window_length(const Blocks& blocks, Index bytes_each) const {
+  const Index most = resources_.gpu != nullptr ? 256 * kMiB : 16 * kMiB;
+  const Index budget = std::min(std::min(resources_.memory, resources_.host_memory) / 4, most);
+  const Index count = budget / std::max<Index>(blocks.block_length * bytes_each, 1);
+  return std::max<Index>(std::min(count, blocks.share(0, team_.size()).size()), 1) *
+         blocks.block_length;
 }
 
 void Context::parallel(Range range, Index step, int workers,
@@ -63,6 +71,7 @@ void Context::poll() {
   if (now < next_poll_) return;
   next_poll_ = now + std::chrono::milliseconds(50);
   team_.poll();
+  if (interruption_) interruption_();
   if (is_root() && work_ > 0) console_.progress(stage_, std::min(done_ / work_, 1.0));
 }
 
@@ -76,7 +85,17 @@ void Context::declare(const std::string& name, DType dtype, const Shape& shape) 
 void Context::write_bytes(const std::string& name, Index offset, std::span<const std::byte> bytes) {
   const Stopwatch watch;
   outputs_.write(name, offset, bytes);
+  if (checkpoint_ != nullptr && !bytes.empty())
+    checkpoint_->log({Checkpoint::kOutputPrefix + name, offset, bytes});
   write_seconds_ += watch.seconds();
+}
+
+void Context::remember(const std::string& stream, std::span<const std::byte> bytes) {
+  checkpoint_->log({"stream " + stream, 0, bytes});
+}
+
+std::vector<std::span<const std::byte>> Context::recall(const std::string& stream) const {
+  return checkpoint_->logged("stream " + stream);
 }
 
 std::optional<std::string> Context::next_request() {

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 
+#include "io/formats.hpp"
 #include "io/text.hpp"
 #include "shardrun/error.hpp"
 
@@ -60,9 +61,25 @@ Arguments::Value parse(const Option& option, const std::string& text) {
       if (!option.takes_requests)
         refuse("--{} cannot read standard input; name a file", option.name);
       return text;
+    case Kind::Texts:
+    case Kind::NamedArrays:
+      return Texts{text};
+    case Kind::Table:
+      return open_table(text);
     default:
       return text;
   }
+}
+
+NamedArrays open_named(const Option& option, const Texts& texts) {
+  NamedArrays arrays;
+  for (const std::string& text : texts) {
+    const std::size_t equals = text.find('=');
+    if (equals == std::string::npos)
+      refuse("--{} needs {}, not '{}'", option.name, option.value, text);
+    arrays.emplace_back(text.substr(0, equals), Array::open(text.substr(equals + 1)));
+  }
+  return arrays;
 }
 
 void check(const Option& option, const Arguments::Value& value) {
@@ -88,6 +105,14 @@ void check(const Option& option, const Arguments::Value& value) {
         if (take_until(choices, '|') == *text) return;
       }
       refuse("--{} must be one of {}", option.name, option.value);
+    case Kind::Texts:
+      if (!std::holds_alternative<Texts>(value)) refuse("--{} needs {}", option.name, option.value);
+      return;
+    case Kind::NamedArrays:
+    case Kind::Table:
+      if (!std::holds_alternative<NamedArrays>(value))
+        refuse("--{} needs named arrays", option.name);
+      return;
     case Kind::Array:
       if (std::holds_alternative<Array>(value)) return;
       [[fallthrough]];
@@ -131,6 +156,10 @@ Arguments Arguments::resolve(const std::vector<Option>& options) const {
     if (const auto* whole = std::get_if<Index>(&value);
         whole != nullptr && option.kind == Kind::Real) {
       value = static_cast<double>(*whole);
+    }
+    if (const auto* texts = std::get_if<Texts>(&value);
+        texts != nullptr && option.kind == Kind::NamedArrays) {
+      value = open_named(option, *texts);
     }
     check(option, value);
     resolved.set(option.name, std::move(value));

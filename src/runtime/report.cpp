@@ -16,6 +16,10 @@ std::string dump(const Json& json, int indent) {
   return json.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+Json encode(const Array& array) {
+  return {{"shape", array.shape()}, {"dtype", array.dtype().name()}};
+}
+
 Json encode(const Seconds& seconds) {
   return {{"load", seconds.load},
           {"prepare", seconds.prepare},
@@ -80,7 +84,12 @@ std::string Report::to_json(const std::vector<std::string>& files) const {
         [&]<class T>(const T& value) {
           if constexpr (std::is_same_v<T, Array>) {
             options[argument.first] = value.name();
-            inputs[argument.first] = {{"shape", value.shape()}, {"dtype", value.dtype().name()}};
+            inputs[argument.first] = encode(value);
+          } else if constexpr (std::is_same_v<T, NamedArrays>) {
+            for (const auto& [name, array] : value) {
+              options[argument.first][name] = array.name();
+              inputs[argument.first][name] = encode(array);
+            }
           } else {
             options[argument.first] = value;
           }
@@ -100,6 +109,7 @@ std::string Report::to_json(const std::vector<std::string>& files) const {
                   {"ranks", ranks.size()},
                   {"threads", root.threads},
                   {"memory", memory},
+                  {"resumed", resumed},
                   {"method", root.findings.method},
                   {"options", options},
                   {"inputs", inputs},

@@ -4,6 +4,8 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/checkpoint.hpp"
+#include "runtime/fingerprint.hpp"
 #include "runtime/host.hpp"
 #include "runtime/placement.hpp"
 #include "runtime/report.hpp"
@@ -68,6 +70,18 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
     Console silent;
     Context context(team, placement.resources, outputs, console != nullptr ? *console : silent);
     const auto job = spec.plan(context, report.arguments);
+    std::optional<Checkpoint> checkpoint;
+    if (!settings.checkpoint.empty()) {
+      if (settings.repeat > 1) refuse("--repeat is for timing; leave out --checkpoint");
+      // Until the run starts there is nothing new to save, so a stop waits for it only briefly.
+      context.set_interruption([&] {
+        if (settings.stop != nullptr && *settings.stop && whole.seconds() > 1)
+          throw_stopped(settings.checkpoint);
+      });
+      checkpoint.emplace(context, settings, fingerprint(context, spec, report.arguments));
+      context.set_checkpoint(&*checkpoint);
+      report.resumed = checkpoint->was_resumed();
+    }
     Seconds seconds;
     seconds.load = whole.seconds();
 
@@ -81,7 +95,9 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
       return taken;
     };
     seconds.prepare = time([&] { job->prepare(); });
+    context.set_interruption({});
     for (Index run = 0; run < settings.repeat; ++run) {
+      if (run > 0) context.run_state() = {};
       seconds.runs.push_back(time([&] { job->run(); }));
     }
     seconds.write = context.write_seconds() + time([&] {

@@ -5,8 +5,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "shardrun/array.hpp"
-#include "shardrun/error.hpp"
+#include "shardrun/job.hpp"
 
 namespace shardrun::test {
 namespace {
@@ -94,6 +93,25 @@ TEST_F(Command, ReadsFloat16BytesAndFortranOrderAlike) {
                          gallery, method)),
           ok(search + "--metric l2"));
     }
+  }
+}
+
+TEST_F(Command, FiltersATableWithLargeIdentifiers) {
+  folder.write("edges.csv",
+               "id;=weight;layer\n9007199254740993;0,5;3\n9007199254740992;1,25;"
+               "3\n18446744073709551615;2;4\n");
+  EXPECT_EQ(ok("mpirun -n 2 shardrun filter --table edges.csv --where 'id>9007199254740992' "
+               "--where 'layer<9' --format csv"),
+            "id,\"'=weight\",layer,rows\n9007199254740993,0.5,3,0\n18446744073709551615,2,4,2\n");
+}
+
+TEST_F(Command, EveryGeneratorPrintsACommandThatRuns) {
+  for (const JobEntry& entry : builtin_jobs()) {
+    const std::string& name = entry.job.name;
+    ok(fmt::format(R"sh(eval "$(shardrun generate {0} --out {0}-in) --out {0}-out")sh", name));
+    EXPECT_THAT(folder.read(name + "-out/report.json"),
+                HasSubstr(fmt::format(R"("job": "{}")", name)));
+    EXPECT_THAT(ok(fmt::format("shardrun {} --help", name)), HasSubstr("Examples:"));
   }
 }
 
@@ -207,7 +225,7 @@ TEST_F(Command, RefusesBadUsageOnce) {
   expect_refusal(search + "--topp 3", "--topp");
   expect_refusal(search + "--top", "top");
   expect_refusal(search + "--top 1 --top 2", "twice");
-  expect_refusal("shardrun serach", "choose from: search");
+  expect_refusal("shardrun serach", "choose from: search, tones");
   expect_refusal("shardrun search --gallery missing.npy --self", "missing.npy");
   expect_refusal("shardrun generate search", "--out");
   expect_refusal("SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 " + search, "--mpi=pmix");

@@ -52,9 +52,12 @@ TEST(FoldTree, RoundsAsOneRankDoes) {
   const auto term = [](Index i) { return std::sin(i) * std::pow(10, i % 13); };
   const auto sum_on = [&](Team& team, Index length) {
     Bench bench(team);
-    return fold_tree(
-        bench.context, {length, 1}, 0.0, [&](Range block) { return term(block.begin); },
-        std::plus());
+    const auto evaluate = [&](Range indices, std::span<double> values) {
+      for (Index i = 0; i < indices.size(); ++i) values[i] = term(indices.begin + i);
+    };
+    const auto sums = fold_tree<double>(bench.context, "sum", {length, 1}, 1, 10 + team.size(),
+                                        evaluate, std::plus());
+    return sums.empty() ? 0 : sums.front();
   };
   for (const Index length : {0, 1, 6, 37, 5000}) {
     const double sum = sum_on(*world().team, length);

@@ -3,11 +3,20 @@
 #include <gtest/gtest.h>
 #include <hwy/targets.h>
 
+#include <random>
+
 namespace shardrun::test {
 
 World& world() {
   static World shared;
   return shared;
+}
+
+std::vector<double> random_values(std::size_t count, double low, double high, std::uint64_t seed) {
+  std::mt19937_64 random(seed);
+  std::vector<double> values(count);
+  for (double& value : values) value = std::uniform_real_distribution(low, high)(random);
+  return values;
 }
 
 Outcome run(const JobSpec& spec, const Arguments& arguments, Settings settings, Console* console) {

@@ -16,6 +16,33 @@ struct World {
 
 World& world();
 
+inline bool is_root() {
+  return world().team->is_root();
+}
+
+std::vector<double> random_values(std::size_t count, double low, double high, std::uint64_t seed);
+
+template <class T>
+Array column(const std::string& name, const std::vector<T>& values) {
+  return Array::of(name, {std::ssize(values)}, values);
+}
+
+/// One value, as often as wanted, in little memory.
+template <class T>
+Array repeated(T value, Index count) {
+  struct Repeated final : Source {
+    explicit Repeated(T given) : values(kMiB, given) {}
+    [[nodiscard]] const std::byte* view(Range elements) const override {
+      return elements.size() <= kMiB ? reinterpret_cast<const std::byte*>(values.data()) : nullptr;
+    }
+    void copy(Range elements, Destination destination) const override {
+      column("", std::vector<T>(elements.size(), values.front())).copy_to(destination);
+    }
+    std::vector<T> values;
+  };
+  return {"repeated", kDType<T>, {count}, std::make_shared<Repeated>(value)};
+}
+
 struct Outcome {
   Report report;
   MemoryOutputs outputs;

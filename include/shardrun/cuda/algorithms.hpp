@@ -2,6 +2,7 @@
 // host.
 #pragma once
 
+#include <thrust/copy.h>
 #include <thrust/execution_policy.h>
 #include <thrust/for_each.h>
 #include <thrust/iterator/counting_iterator.h>
@@ -50,10 +51,33 @@ void sort(Device& device, T* values, Index count) {
   with_policy(device, [&](const auto& policy) { thrust::sort(policy, values, values + count); });
 }
 
+/// Lists, in order, the `indices` for which `is_wanted`. It waits, and returns their count.
+template <class Predicate>
+Index select(Device& device, Range indices, const Predicate& is_wanted, Index* out) {
+  Index count = 0;
+  with_policy(device, [&](const auto& policy) {
+    const thrust::counting_iterator<Index> first(indices.begin);
+    count = thrust::copy_if(policy, first, first + indices.size(), out, is_wanted) - out;
+  });
+  return count;
+}
+
 /// Adds one to `counter`, and returns what it was.
 SHARDRUN_PORTABLE inline Index take_next(Index& counter) {
   return ::cuda::atomic_ref<Index, ::cuda::thread_scope_device>(counter).fetch_add(
       1, ::cuda::memory_order_relaxed);
+}
+
+SHARDRUN_PORTABLE inline void add_to(Index& sum, Index term) {
+  ::cuda::atomic_ref<Index, ::cuda::thread_scope_device>(sum).fetch_add(
+      term, ::cuda::memory_order_relaxed);
+}
+
+SHARDRUN_PORTABLE inline void raise_to(Index& most, Index value) {
+  const ::cuda::atomic_ref<Index, ::cuda::thread_scope_device> shared(most);
+  // Reading first spares nearly every thread the atomic.
+  if (shared.load(::cuda::memory_order_relaxed) < value)
+    shared.fetch_max(value, ::cuda::memory_order_relaxed);
 }
 
 SHARDRUN_PORTABLE inline void add_to(double& sum, double term) {

@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "shardrun/gpu.hpp"
+#include "shardrun/context.hpp"
 
 namespace shardrun::cuda {
 
@@ -44,10 +44,15 @@ class Device final : public Gpu {
   }
 
   template <class T>
+  void download(const T* from, std::span<T> to) const {
+    copy(to.data(), from, to.size_bytes(), cudaMemcpyDeviceToHost);
+    wait();
+  }
+
+  template <class T>
   [[nodiscard]] std::vector<T> download(const T* from, Index count) const {
     std::vector<T> values(count);
-    copy(values.data(), from, count * sizeof(T), cudaMemcpyDeviceToHost);
-    wait();
+    download(from, std::span(values));
     return values;
   }
 
@@ -72,6 +77,10 @@ class Device final : public Gpu {
   Index used_bytes_ = 0;
   Index peak_bytes_ = 0;
 };
+
+inline Device& device_of(const Context& context) {
+  return static_cast<Device&>(*context.resources().gpu);
+}
 
 /// Uninitialised memory on the card.
 template <class T>

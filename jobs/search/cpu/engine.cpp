@@ -61,23 +61,24 @@ class CpuEngine final : public Engine {
   }
   [[nodiscard]] Index most_queries() const override { return most_queries_; }
 
-  void search(const Batch& batch, const Emit& emit) override {
+  void search(const Batch& batch, Range rows, const Emit& emit) override {
     if (fitted_) code_queries(batch);
     std::optional<Collector<Match>> collector;
     if (!problem_.keep) collector.emplace(context_, worker_count_, working_bytes_ / 4);
     const Index keep = problem_.keep.value_or(0);
-    Selection selection(problem_, batch, std::min(keep, shard_.size()),
+    Selection selection(problem_, batch, std::min(keep, rows.size()),
                         collector ? &*collector : nullptr);
     const Round round{batch, queries_, selection};
     for (auto& worker : workers_) worker.begin(round);
-    if (problem_.keep && kept_rows_ > 0) {
-      const Index rows = std::min(round_up(ceil_div(kept_rows_, 4), kRowGrain), kPilotRows);
-      const CodedRows first = kept_codes({shard_.begin, shard_.begin + rows});
+    const Index kept = std::min(shard_.begin + kept_rows_, rows.end) - rows.begin;
+    if (problem_.keep && kept > 0) {
+      const Index length = std::min(round_up(ceil_div(kept, 4), kRowGrain), kPilotRows);
+      const CodedRows first = kept_codes({rows.begin, rows.begin + length});
       context_.parallel(
           {0, batch.count}, kLongestRun, worker_count_,
-          [&](Range queries, int worker) { workers_[worker].pilot(first, shard_.begin, queries); });
+          [&](Range queries, int worker) { workers_[worker].pilot(first, rows.begin, queries); });
     }
-    sweep(batch.count);
+    visit_all(rows, batch.count);
 
     std::atomic<Index> scored = 0;
     context_.parallel({0, worker_count_}, 1, worker_count_, [&](Range which, int /*thread*/) {
@@ -129,7 +130,7 @@ class CpuEngine final : public Engine {
     });
   }
 
-  void sweep(Index query_count) {
+  void visit_all(Range all, Index query_count) {
     const Index block = problem_.blocks().block_length;
     const auto visit = [&](Range rows, Range queries, int worker) {
       const bool is_kept = rows.end <= shard_.begin + kept_rows_;
@@ -139,15 +140,15 @@ class CpuEngine final : public Engine {
     };
     const Index slice = round_up(ceil_div(query_count, Index{4} * worker_count_), 4);
     const bool codes_again = fitted_ && kept_rows_ < shard_.size();
-    if (shard_.size() * problem_.dims() <= kSmallShardValues && slice >= 16 && !codes_again) {
+    if (all.size() * problem_.dims() <= kSmallShardValues && slice >= 16 && !codes_again) {
       context_.parallel({0, query_count}, slice, worker_count_, [&](Range queries, int worker) {
-        for_pieces(shard_, block, [&](Range rows) { visit(rows, queries, worker); });
+        for_pieces(all, block, [&](Range rows) { visit(rows, queries, worker); });
       });
     } else {
       // Runs of blocks keep the threads apart in memory, and in the kernel's page tables.
-      const Index run = std::clamp<Index>(shard_.size() / block / (Index{64} * worker_count_), 1,
+      const Index run = std::clamp<Index>(all.size() / block / (Index{64} * worker_count_), 1,
                                           query_count > 64 ? 1 : 16);
-      context_.parallel(shard_, run * block, worker_count_, [&](Range rows, int worker) {
+      context_.parallel(all, run * block, worker_count_, [&](Range rows, int worker) {
         for_pieces(rows, block, [&](Range piece) { visit(piece, {0, query_count}, worker); });
       });
     }

@@ -25,7 +25,7 @@ class CudaEngine final : public Engine {
  public:
   CudaEngine(Context& context, const Problem& problem)
       : context_(context),
-        device_(static_cast<cuda::Device&>(*context.resources().gpu)),
+        device_(cuda::device_of(context)),
         problem_(problem),
         shard_(context, device_, problem),
         keep_(problem.keep.value_or(0)) {
@@ -59,12 +59,12 @@ class CudaEngine final : public Engine {
   [[nodiscard]] Range unchecked_rows() const override { return shard_.uncoded_rows(); }
   [[nodiscard]] Index most_queries() const override { return most_queries_; }
 
-  void search(const Batch& batch, const Emit& emit) override {
+  void search(const Batch& batch, Range rows, const Emit& emit) override {
     Round round = begin(batch);
     if (!problem_.keep) {
       Collector<Match> collector(context_, 1,
                                  std::min(context_.resources().host_memory / 2, kMostHostBytes));
-      sweep(round, [&](Index count) {
+      run_stages(round, rows, [&](Index count) {
         for (const Match& match : device_.download(round.candidates(), count)) {
           if (match.query != kNone) collector.add(0, match);
         }
@@ -72,7 +72,7 @@ class CudaEngine final : public Engine {
       return collector.finish(emit);
     }
     cuda::for_each(device_, round.places, EmptyList{round.pool.data(), keep_});
-    sweep(round, [&](Index count) { absorb(round, count); });
+    run_stages(round, rows, [&](Index count) { absorb(round, count); });
     context_.team().for_tree_rounds([&](int to, int from) {
       const auto bytes = round.pool.bytes();
       const std::size_t size = round.places * sizeof(Match);
@@ -147,9 +147,8 @@ class CudaEngine final : public Engine {
 
   /// Calls `take(count)` with each stage's scored candidates in the pool.
   template <class Take>
-  void sweep(Round& round, const Take& take) {
+  void run_stages(Round& round, Range rows, const Take& take) {
     const Index count = round.queries.count;
-    const Range rows = shard_.rows();
     // A stage costs a wait and a sort, so with few queries it pays to leap.
     const Index growth = count <= 16 ? 64 : 4;
     const auto whole = [](Index length) {
@@ -160,7 +159,7 @@ class CudaEngine final : public Engine {
     Index length =
         has_bar ? kMostCandidates : std::min(round.capacity() / count, growth * least_candidates());
     for (Index begin = rows.begin; begin < rows.end;) {
-      const Range piece = shard_.clip({begin, begin + whole(length)});
+      const Range piece = shard_.clip({begin, std::min(begin + whole(length), rows.end)});
       const Index found = find_candidates(round, piece);
       const double room =
           static_cast<double>(round.capacity()) / static_cast<double>(2 * found + 1);

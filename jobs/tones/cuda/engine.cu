@@ -17,8 +17,7 @@ constexpr Index kMostGridBytes = 512 * kMiB;
 
 class CudaEngine final : public Engine {
  public:
-  explicit CudaEngine(Context& context)
-      : context_(context), device_(static_cast<cuda::Device&>(*context.resources().gpu)) {}
+  explicit CudaEngine(Context& context) : context_(context), device_(cuda::device_of(context)) {}
 
   void begin(std::span<const double> times, Index signals) override {
     times_ = {};

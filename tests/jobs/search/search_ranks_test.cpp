@@ -14,10 +14,6 @@ const JobSpec& search() {
   return find_job("search").job;
 }
 
-bool is_root() {
-  return world().team->is_root();
-}
-
 struct Case {
   Matrix gallery;
   Matrix queries;

@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numbers>
 #include <numeric>
-#include <random>
 
 #include "support/jobs.hpp"
 
@@ -20,17 +19,6 @@ const Names kLattice{"auto", "direct", "scattered", "rows", "lattice"};
 
 const JobSpec& tones() {
   return find_job("tones").job;
-}
-
-bool is_root() {
-  return world().team->is_root();
-}
-
-Values random_values(std::size_t count, double low, double high, std::uint64_t seed) {
-  std::mt19937_64 random(seed);
-  Values values(count);
-  for (double& value : values) value = std::uniform_real_distribution(low, high)(random);
-  return values;
 }
 
 Values grid(Index rows, Index columns, double period, double step, double start = 0) {

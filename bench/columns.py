@@ -1,0 +1,132 @@
+"""The rows for bincount, reduce and filter."""
+
+import os
+from functools import partial
+
+import boost_histogram as bh
+import numpy as np
+from harness import Array, Bench, best_seconds, require
+
+ROWS = 100_000_000
+RANDOM = np.random.default_rng(0)
+
+
+def boost_counts(values: Array, bins: int, threads: int | None) -> Array:
+    axis = bh.axis.Integer(0, bins, underflow=False, overflow=False)
+    return np.asarray(
+        bh.Histogram(axis, storage=bh.storage.Int64()).fill(values, threads=threads).view()
+    )
+
+
+def run_bincount(bench: Bench) -> None:
+    cases = [
+        (1000, False, np.int32, ROWS),
+        (1, False, np.int32, ROWS),
+        (2, False, np.int32, ROWS),
+        (100_000, False, np.int32, ROWS),
+        (10**7, False, np.int32, ROWS),
+        (1000, False, np.int64, ROWS),
+        (2, True, np.int32, ROWS),
+        (1000, True, np.int32, ROWS),
+        (10**7, True, np.int32, ROWS),
+        (256, False, np.uint8, 1_000_000),
+    ]
+    for number, (bins, is_weighted, dtype, rows) in enumerate(cases):
+        label = f"bincount {rows:.0e} {np.dtype(dtype)}, {bins:,} bins{', weights' * is_weighted}"
+        if not bench.wants(label):
+            continue
+        inputs = {"values": RANDOM.integers(bins, size=bench.size(rows), dtype=dtype)}
+        if is_weighted:
+            inputs["weights"] = RANDOM.standard_normal(bench.size(rows))
+        words = ["bincount", *bench.options(inputs)]
+        ours = bench.run(words)
+        numpy = partial(np.bincount, *inputs.values())
+        require(np.allclose(ours.outputs["counts"], numpy(), rtol=0, atol=1e-6), label)
+        peers = {"NumPy": best_seconds(numpy)}
+        if number == 0:
+            peers["boost"] = min(
+                best_seconds(partial(boost_counts, inputs["values"], bins, threads))
+                for threads in (None, os.cpu_count())
+            )
+            bench.compare_ranks("bincount on 2 ranks", words)
+        bench.row(label, ours.seconds, peers, 2 if number == 0 else 1)
+
+
+def statistics(values: Array, axis: int | None) -> dict[str, Array]:
+    """Each extreme is looked up by its index, and the mean comes from the sum, to spare passes."""
+    found = {"sum": values.sum(axis), "argmin": values.argmin(axis), "argmax": values.argmax(axis)}
+    found["mean"] = found["sum"] / (values.size if axis is None else len(values))
+    found["var"] = values.var(axis, mean=found["mean"])
+    for name in ("min", "max"):
+        index = found[f"arg{name}"]
+        found[name] = (
+            values.flat[index] if axis is None else np.take_along_axis(values, index[None], 0)[0]
+        )
+    return found
+
+
+def run_reduce(bench: Bench) -> None:
+    cases = [
+        (np.float32, ROWS, 1),
+        (np.float64, ROWS, 1),
+        (np.int16, ROWS, 1),
+        (np.int64, ROWS, 1),
+        (np.float32, ROWS // 3, 3),
+        (np.float32, ROWS // 1000, 1000),
+        (np.float32, 100_001, 1),
+    ]
+    for number, (dtype, rows, width) in enumerate(cases):
+        label = f"reduce {rows:,} x {width} {np.dtype(dtype)}"
+        if not bench.wants(label):
+            continue
+        values = (1000 * RANDOM.random((bench.size(rows), width), dtype=np.float32)).astype(dtype)
+        axis = 0 if width > 1 else None
+        words = [
+            "reduce",
+            *bench.options({"values": values}),
+            *(["--axis", 0] if width > 1 else []),
+        ]
+        ours = bench.run(words)
+        for name, value in statistics(values.astype(np.float64), axis).items():
+            require(np.allclose(ours.outputs[name], value, rtol=1e-9, atol=0), label)
+        bench.row(
+            label,
+            ours.seconds,
+            {"NumPy": best_seconds(partial(statistics, values, axis))},
+            3 if number == 0 else 1,
+        )
+        if number == 0:
+            bench.compare_ranks("reduce on 2 ranks", words)
+
+
+def numpy_filter(columns: dict[str, Array], cut: int, by_mask: bool) -> dict[str, Array]:
+    mask = columns["layer"] < cut
+    rows = np.flatnonzero(mask)
+    return {"rows": rows} | {
+        name: values[mask] if by_mask else values.take(rows) for name, values in columns.items()
+    }
+
+
+def run_filter(bench: Bench) -> None:
+    for rows, cut, target in ((ROWS, 125, 2), (ROWS, 1, 2), (ROWS, 875, 2), (300_000, 500, 1)):
+        label = f"filter {rows:,} rows, {cut / 10}% kept"
+        if not bench.wants(label):
+            continue
+        size = bench.size(rows)
+        columns = {
+            "id": RANDOM.integers(2**40, size=size),
+            "weight": RANDOM.random(size, dtype=np.float32),
+            "layer": RANDOM.integers(1000, size=size, dtype=np.int32),
+        }
+        words: list[object] = ["filter", "--where", f"layer<{cut}"]
+        for name, values in columns.items():
+            words += ["--column", f"{name}={bench.save(name, values)}"]
+        ours = bench.run(words)
+        for name, values in numpy_filter(columns, cut, by_mask=False).items():
+            require(np.array_equal(ours.outputs[name], values), label)
+        seconds = min(
+            best_seconds(partial(numpy_filter, columns, cut, way)) for way in (False, True)
+        )
+        bench.row(label, ours.seconds, {"NumPy": seconds}, target)
+        if cut == 125:
+            bench.compare_ranks("filter on 2 ranks", words)

@@ -1,0 +1,31 @@
+// The loop under every pass, which lets a run stop and resume.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "shardrun/context.hpp"
+
+namespace shardrun {
+
+enum class Sharing : std::uint8_t {
+  /// Each rank takes its own shard.
+  Sharded,
+  /// All ranks take the same indices, and divide the work some other way.
+  Together
+};
+
+/// Collective: calls `step` on this rank's unfinished indices, in whole blocks.
+///
+/// Without a checkpoint that is one call. With one, it is a call every fraction of a second, on
+/// all ranks at once, so a rank may get an empty range. The run may be saved and stopped between
+/// calls, so each must leave its results in the outputs or in the root's `Context::state`.
+///
+/// What is finished is remembered under `name`, until `Context::restart`.
+void sweep(Context& context, const std::string& name, const Blocks& blocks,
+           const std::function<void(Range)>& step, Sharing sharing = Sharing::Sharded);
+
+/// Collective: calls `step` on pieces of `range`, as often on every rank; the last may be empty.
+void in_rounds(Context& context, Range range, Index length, const std::function<void(Range)>& step);
+
+}  // namespace shardrun

@@ -1,0 +1,185 @@
+// The job's options and flow.
+#include "agents/agents.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "agents/inputs.hpp"
+#include "shardrun/buffer.hpp"
+#include "shardrun/generator.hpp"
+#include "shardrun/random.hpp"
+
+namespace shardrun::agents {
+namespace {
+
+constexpr Index kMostSteps = Index{1} << 32;
+
+class Agents final : public Job {
+ public:
+  Agents(Context& context, const Arguments& arguments)
+      : context_(context),
+        inputs_(context, arguments),
+        count_(std::ssize(inputs_.theta)),
+        padded_(round_up(count_, kGroup)),
+        steps_(arguments.get<Index>("steps")),
+        first_step_(arguments.get<Index>("first-step")),
+        keeps_history_(arguments.flag("history")),
+        is_circular_(arguments.get<std::string>("distance") == "circular"),
+        blocks_{std::ssize(inputs_.updaters), 8},
+        forms_(3 * padded_) {
+    const double probability = arguments.get<double>("probability");
+    if (probability < 0 || probability > 1)
+      refuse("--probability must be from 0 to 1, not {}", probability);
+    if (first_step_ + steps_ > kMostSteps)
+      refuse("--first-step and --steps may add up to 2^32 at most");
+    network_ = {static_cast<std::uint64_t>(arguments.get<Index>("seed")),
+                0,
+                probability < 1 ? static_cast<std::uint64_t>(probability * 0x1p64) : 0,
+                probability == 1,
+                count_,
+                inputs_.always.data()};
+    context.findings().method = "all pairs";
+    context.findings().shard = context.shard(blocks_);
+    context.findings().inputs = {
+        fmt::format("agents: {}, of which {} update", count_, blocks_.length)};
+    if (context.resources().gpu != nullptr) {
+      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_agents_cuda_engine)(context));
+    } else {
+      engine_ = make_cpu_engine(context);
+    }
+  }
+
+  void run() override {
+    auto& position = context_.state<Index>("step");
+    auto& theta = context_.state<double>("theta");
+    auto& next = context_.state<double>("next");
+    if (position.empty()) {
+      position = {0};
+      theta = next = inputs_.theta;
+    }
+    context_.team().broadcast(position);
+    context_.declare("theta", kDType<double>, {count_});
+    context_.declare("order", kDType<double>, {steps_ + 1});
+    if (keeps_history_) context_.declare("history", kDType<double>, {steps_ + 1, count_});
+    context_.begin_stage(
+        "agents", static_cast<double>((steps_ - position[0]) * context_.shard(blocks_).size()));
+
+    for (Index& step = position[0];; ++step) {
+      context_.team().broadcast(theta);
+      const Population population = survey(theta);
+      record(step, theta, population);
+      if (step == steps_) break;
+      network_.step = static_cast<std::uint32_t>(first_step_ + step);
+      engine_->begin_step(network_, population);
+      sweep(context_, "updates", blocks_, [&](Range slice) { update(slice, next); });
+      context_.restart("updates");
+      if (context_.is_root()) theta = next;
+    }
+    if (context_.is_root()) context_.write<double>("theta", 0, theta);
+  }
+
+ private:
+  Population survey(const std::vector<double>& theta) {
+    double* angles = forms_.data();
+    context_.parallel({0, count_}, 2 * kKiB, context_.resources().threads,
+                      [&](Range some, int /*worker*/) {
+                        for (Index i = some.begin; i < some.end; ++i) {
+                          angles[i] = is_circular_ ? std::remainder(theta[i], kTurn) : theta[i];
+                          angles[padded_ + i] = std::sin(theta[i]);
+                          angles[2 * padded_ + i] = std::cos(theta[i]);
+                        }
+                      });
+    if (count_ == 0) return {};
+    std::fill(angles + count_, angles + padded_, angles[0]);
+    const auto [low, high] = std::minmax_element(angles, angles + count_);
+    return {angles, angles + padded_, angles + 2 * padded_, is_circular_, *high - *low};
+  }
+
+  void record(Index step, const std::vector<double>& theta, const Population& population) {
+    if (!context_.is_root()) return;
+    const auto mean = [&](const double* values) {
+      return static_cast<double>(std::accumulate(values, values + count_, 0.0L) /
+                                 static_cast<long double>(count_));
+    };
+    const double order =
+        std::min(std::hypot(mean(population.sines), mean(population.cosines)), 1.0);
+    context_.write<double>("order", step, {&order, 1});
+    if (keeps_history_) context_.write<double>("history", step * count_, theta);
+  }
+
+  /// The root gets every rank's new angles.
+  void update(Range slice, std::vector<double>& next) {
+    std::vector<double> angles(slice.size());
+    if (!slice.empty())
+      engine_->update(std::span(inputs_.updaters).subspan(slice.begin, slice.size()), angles);
+    gather_into<double>(context_, slice.begin, angles, [&](Index updater, double angle) {
+      if (!std::isnan(angle)) next[inputs_.updaters[updater].agent] = angle;
+    });
+  }
+
+  Context& context_;
+  Inputs inputs_;
+  Index count_;
+  Index padded_;
+  Index steps_;
+  Index first_step_;
+  bool keeps_history_;
+  bool is_circular_;
+  Blocks blocks_;
+  /// The arrays of a Population.
+  Buffer<double> forms_;
+  Network network_{};
+  std::unique_ptr<Engine> engine_;
+};
+
+NamedArrays make_inputs(const Arguments& arguments) {
+  const Shape shape{arguments.get<Index>("agents")};
+  const auto draw = [seed = arguments.get<Index>("seed")](std::uint32_t stream, Index i) {
+    return Random(seed, stream, i).uniform();
+  };
+  return {{"theta",
+           formula_array<double>("", shape, [=](Index i) { return kTurn * (draw(0, i) - 0.5); })},
+          {"confidence", formula_array<double>("", shape, [=](Index i) { return draw(1, i); })},
+          {"always",
+           formula_array<std::uint8_t>("", shape, [=](Index i) { return draw(2, i) < 0.01; })}};
+}
+
+}  // namespace
+
+JobSpec job_spec() {
+  return {
+      "agents",
+      "Opinion dynamics: each agent takes a weighted circular mean of a random set of others",
+      {"mpirun -n 2 shardrun agents --theta theta.npy --confidence c.npy --steps 100 --out run"},
+      {
+          required_array("theta", "The angles in radians, [N]"),
+          required_array("confidence", "C, at most 1, [N]; a weight is exp(-distance / (1 - C))"),
+          {"always", Kind::Array, "ARRAY", "A mask [N] of the agents that everyone is linked to"},
+          {"update", Kind::Array, "ARRAY", "The indices of the agents that update (default: all)"},
+          {"index-base", Kind::Choice, "0|1", "What --update calls the first agent"},
+          {"probability", Kind::Real, "P", "Of each link, drawn afresh at each step", "0.5"},
+          count_option("steps", "Steps to take", "1", 0, kMostSteps),
+          count_option("first-step", "Continue an earlier run's draws from this step", "0", 0,
+                       kMostSteps),
+          {"seed", Kind::Integer, "S", "For the links", "0"},
+          {"distance", Kind::Choice, "absolute|circular", "circular goes the shorter way round",
+           "absolute"},
+          {"history", Kind::Flag, "", "Also write the angles after every step"},
+      },
+      [](Context& context, const Arguments& arguments) {
+        return std::make_unique<Agents>(context, arguments);
+      }};
+}
+
+JobSpec generator_spec() {
+  return array_generator(
+      {.name = "generate agents",
+       .summary = "Write agents with random angles and confidences, 1% of them always linked",
+       .examples = {"shardrun generate agents --agents 20000 --out crowd"},
+       .options = {count_option("agents", "Agents", "20000", 0, kMostSteps)},
+       .follow_up = {"--theta", "@theta", "--confidence", "@confidence", "--always", "@always",
+                     "--steps", "5"}},
+      make_inputs);
+}
+
+}  // namespace shardrun::agents

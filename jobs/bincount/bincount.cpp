@@ -1,0 +1,156 @@
+// The job's options and flow.
+#include "bincount/bincount.hpp"
+
+#include "bincount/problem.hpp"
+#include "shardrun/generator.hpp"
+#include "shardrun/random.hpp"
+
+namespace shardrun::bincount {
+namespace {
+
+constexpr Index kMostBins = INT32_MAX;
+constexpr Index kLeastMemory = 256 * kKiB;
+
+/// A table is held up to four times over while it grows and merges, and gets 2/3 of the memory on
+/// the host, and half on a card.
+Index bytes_per_bin(bool is_weighted) {
+  return 6 * (is_weighted ? kBytes<WeightSum> : kBytes<Index>);
+}
+
+template <class Bin>
+class Bincount final : public Job {
+ public:
+  Bincount(Context& context, const Arguments& arguments)
+      : context_(context), least_bins_(arguments.get<Index>("minlength")) {
+    problem_.values = arguments.get<Array>("values").as_vector("--values needs one column");
+    if (kIsWeighted) {
+      problem_.weights = arguments.get<Array>("weights").as_vector("--weights needs one column");
+      if (problem_.weights->size() != problem_.values.size()) {
+        refuse("{} has {} weights and {} has {} values; they must agree", problem_.weights->name(),
+               problem_.weights->size(), problem_.values.name(), problem_.values.size());
+      }
+    }
+    context.require_memory(kLeastMemory, "counting");
+    problem_.most_bins = arguments.get<Index>("max-bins");
+    problem_.bins_that_fit = std::min(context.resources().memory, context.resources().host_memory) /
+                             bytes_per_bin(kIsWeighted);
+    if (least_bins_ > problem_.most_bins)
+      refuse("--minlength is past --max-bins {}; raise that too", problem_.most_bins);
+
+    context.findings().method = kIsWeighted ? "fixed point" : "counts";
+    context.findings().shard = context.shard(problem_.blocks());
+    context.findings().inputs = {fmt::format("values: {} {} from {}", problem_.values.size(),
+                                             problem_.values.dtype().name(),
+                                             problem_.values.name())};
+    if (context.resources().gpu == nullptr) {
+      engine_ = make_cpu_engine<Bin>(context, problem_);
+    } else if constexpr (kIsWeighted) {
+      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_bincount_cuda_sums)(context, problem_));
+    } else {
+      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_bincount_cuda_counts)(context, problem_));
+    }
+  }
+
+  void run() override {
+    auto& table = context_.state<Bin>("table");
+    context_.begin_stage("bincount", static_cast<double>(context_.findings().shard.size()));
+    sweep(context_, "rows", problem_.blocks(), [&](Range rows) {
+      auto part = engine_->count(rows);
+      table.empty() ? table.swap(part) : add_tables(table, part);
+    });
+    if (context_.is_root()) write(table);
+  }
+
+ private:
+  static constexpr bool kIsWeighted = std::is_same_v<Bin, WeightSum>;
+  using Count = std::conditional_t<kIsWeighted, double, Index>;
+
+  void write(const std::vector<Bin>& table) {
+    const Index length = std::max(std::ssize(table), least_bins_);
+    context_.declare("counts", kDType<Count>, {length});
+    std::vector<Count> counts;
+    for_pieces({0, length}, std::min(context_.resources().host_memory / 64, 256 * kKiB),
+               [&](Range bins) {
+                 counts.assign(bins.size(), 0);
+                 context_.parallel({bins.begin, std::min(bins.end, std::ssize(table))}, 16 * kKiB,
+                                   context_.resources().threads, [&](Range some, int /*worker*/) {
+                                     for (Index bin = some.begin; bin < some.end; ++bin) {
+                                       if constexpr (kIsWeighted) {
+                                         counts[bin - bins.begin] = table[bin].value();
+                                       } else {
+                                         counts[bin - bins.begin] = table[bin];
+                                       }
+                                     }
+                                   });
+                 context_.write<Count>("counts", bins.begin, counts);
+               });
+  }
+
+  Context& context_;
+  Index least_bins_;
+  Problem problem_{};
+  std::unique_ptr<Engine<Bin>> engine_;
+};
+
+NamedArrays make_inputs(const Arguments& arguments) {
+  const Shape shape{arguments.get<Index>("rows")};
+  const Index seed = arguments.get<Index>("seed");
+  const auto bins = static_cast<double>(arguments.get<Index>("bins"));
+  return {{"values", formula_array<std::int32_t>(
+                         "", shape, [=](Index i) { return Random(seed, 0, i).uniform() * bins; })},
+          {"weights", formula_array<double>(
+                          "", shape, [=](Index i) { return Random(seed, 1, i).uniform(); })}};
+}
+
+}  // namespace
+
+void Problem::refuse_rows(Range rows) const {
+  std::vector<double> scratch;
+  for (Index row = rows.begin; row < rows.end; ++row) {
+    if (weights) weights->require_finite(row, weights->elements({row, row + 1}, scratch));
+    const double value = values.elements({row, row + 1}, scratch).front();
+    if (bin_of(value, limit()) >= 0) continue;
+    std::string remedy = "bins are whole numbers from 0";
+    if (value == std::floor(value) && value >= static_cast<double>(most_bins)) {
+      remedy =
+          fmt::format("that is past --max-bins {}; correct it, or renumber the values", most_bins);
+    } else if (value == std::floor(value) && value >= 0) {
+      remedy = fmt::format(
+          "so many bins need --memory {}",
+          format_size((static_cast<Index>(value) + 1) * bytes_per_bin(weights.has_value())));
+    }
+    values.refuse_value(row, fmt::format("{}", value), remedy);
+  }
+  fail("{} changed during the run", values.name());
+}
+
+JobSpec job_spec() {
+  return {"bincount",
+          "Count how often each whole number occurs, or add up its weights",
+          {"mpirun -n 2 shardrun bincount --values labels.npy --minlength 1000 --out counted"},
+          {
+              required_array("values", "Whole numbers from 0, [N]"),
+              {"weights", Kind::Array, "ARRAY", "Add these in place of 1, [N]"},
+              count_option("minlength", "The least number of bins", "0", 0, kMostBins),
+              count_option("max-bins", "Refuse a value that would need more bins", "268435456", 1,
+                           kMostBins),
+          },
+          [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
+            if (arguments.has("weights"))
+              return std::make_unique<Bincount<WeightSum>>(context, arguments);
+            return std::make_unique<Bincount<Index>>(context, arguments);
+          }};
+}
+
+JobSpec generator_spec() {
+  return array_generator(
+      {.name = "generate bincount",
+       .summary = "Write random bin numbers and weights",
+       .examples = {"shardrun generate bincount --rows 1e8 --bins 1000 --out labels"},
+       .options = {count_option("rows", "Values", "1000000", 0, Index{1} << 40),
+                   count_option("bins", "Bins", "1000", 1, kMostBins)},
+       .follow_up = {"--values", "@values", "--weights", "@weights"}},
+      make_inputs);
+}
+
+}  // namespace shardrun::bincount

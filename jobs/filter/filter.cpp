@@ -1,0 +1,194 @@
+// The job's options and flow. One pass counts the kept rows of each block, which tells every rank
+// where its own go; a second copies them there.
+#include "filter/filter.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+#include <set>
+
+#include "filter/problem.hpp"
+#include "shardrun/buffer.hpp"
+#include "shardrun/generator.hpp"
+#include "shardrun/random.hpp"
+
+namespace shardrun::filter {
+namespace {
+
+constexpr const char* kRowsName = "rows";
+constexpr const char* kTableName = "filtered";
+
+/// A column's name becomes a file's.
+void check_name(const std::string& name, std::set<std::string>& taken) {
+  const bool is_odd = std::any_of(
+      name.begin(), name.end(), [](unsigned char letter) { return letter < ' ' || letter == '/'; });
+  if (name.empty() || name.size() > 200 || name.front() == '.' || is_odd) {
+    refuse("'{}' cannot name an output file; rename that column with --column NAME=FILE:COLUMN",
+           name);
+  }
+  if (!taken.insert(name).second)
+    refuse("the column name '{}' is taken; choose another with --column", name);
+}
+
+class Filter final : public Job {
+ public:
+  Filter(Context& context, const Arguments& arguments) : context_(context) {
+    read_columns(arguments);
+    for (const std::string& text : arguments.get<Texts>("where"))
+      problem_.conditions.emplace_back(text, problem_.columns);
+    const Index rows = problem_.column(0).size();
+    problem_.blocks = {rows,
+                       std::clamp<Index>(std::bit_floor<std::uint64_t>(rows / 256), 256, 8 * kKiB)};
+    Index row_bytes = 2 * kBytes<Index>;
+    for (const DType dtype : types_) row_bytes += dtype.bytes;
+    context.require_memory(
+        4 * row_bytes * problem_.blocks.block_length + 32 * problem_.blocks.count(),
+        "one block of rows, and the blocks' counts");
+    problem_.window = context.window_length(problem_.blocks, row_bytes);
+
+    context.findings().method = "count and gather";
+    context.findings().shard = context.shard(problem_.blocks);
+    if (context.resources().gpu != nullptr) {
+      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_filter_cuda_engine)(context, problem_));
+    } else {
+      engine_ = make_cpu_engine(context, problem_);
+    }
+  }
+
+  void run() override {
+    context_.begin_stage("filter", 2 * static_cast<double>(context_.findings().shard.size()));
+    const auto& counts = count_kept();
+    std::vector<Index> starts(counts.size() + 1);
+    std::inclusive_scan(counts.begin(), counts.end(), starts.begin() + 1, std::plus(), Index{0});
+    std::vector<Buffer<std::byte>> buffers;
+    for (std::size_t c = 0; c < names_.size(); ++c) {
+      context_.declare(names_[c], types_[c], {starts.back()});
+      buffers.emplace_back(std::min(problem_.window, starts.back()) * types_[c].bytes);
+    }
+    sweep(context_, "gather", problem_.blocks, [&](Range slice) {
+      in_rounds(context_, slice, problem_.window, [&](Range rows) {
+        const Range blocks = blocks_of(rows);
+        Kept kept;
+        for (std::size_t c = 0; c < names_.size(); ++c) {
+          kept.emplace_back(buffers[c].data(),
+                            (starts[blocks.end] - starts[blocks.begin]) * types_[c].bytes);
+        }
+        if (!kept.back().empty())
+          engine_->gather(rows, std::span(counts).subspan(blocks.begin, blocks.size()), kept);
+        for (std::size_t c = 0; c < names_.size(); ++c) {
+          write_together<std::byte>(context_, names_[c], starts[blocks.begin] * types_[c].bytes,
+                                    kept[c]);
+        }
+        context_.advance(static_cast<double>(rows.size()));
+      });
+    });
+    context_.findings().notes = {
+        fmt::format("kept {} of {} rows", starts.back(), problem_.blocks.length)};
+  }
+
+  [[nodiscard]] std::string table_name() const override { return kTableName; }
+  void present(const Outputs& outputs, Table& table) const override {
+    tabulate_columns(outputs, names_, table);
+  }
+
+ private:
+  void read_columns(const Arguments& arguments) {
+    std::set<std::string> taken{kRowsName, kTableName};
+    for (const char* option : {"table", "column"}) {
+      if (!arguments.has(option)) continue;
+      for (const auto& [name, given] : arguments.get<NamedArrays>(option)) {
+        check_name(name, taken);
+        problem_.columns.emplace_back(name, given.as_vector("a column has one value for each row"));
+        if (given.size() != problem_.column(0).size()) {
+          refuse("{} has {} rows and {} has {}; they must agree", given.name(), given.size(),
+                 problem_.column(0).name(), problem_.column(0).size());
+        }
+        names_.push_back(name);
+        types_.push_back(given.dtype());
+        context_.findings().inputs.push_back(fmt::format("{}: {} {} from {}", name, given.size(),
+                                                         given.dtype().name(), given.name()));
+      }
+    }
+    if (names_.empty()) refuse("give --column NAME=ARRAY, or --table FILE");
+    names_.emplace_back(kRowsName);
+    types_.push_back(kDType<Index>);
+  }
+
+  [[nodiscard]] Range blocks_of(Range rows) const {
+    return {ceil_div(rows.begin, problem_.blocks.block_length),
+            ceil_div(rows.end, problem_.blocks.block_length)};
+  }
+
+  /// Every block's count, on every rank.
+  const std::vector<std::int32_t>& count_kept() {
+    auto& counts = context_.state<std::int32_t>("counts");
+    counts.resize(problem_.blocks.count());
+    sweep(context_, "count", problem_.blocks, [&](Range slice) {
+      const Range blocks = blocks_of(slice);
+      for_pieces(slice, problem_.window, [&](Range rows) {
+        engine_->count(rows,
+                       std::span(counts).subspan(blocks_of(rows).begin, blocks_of(rows).size()));
+        context_.advance(static_cast<double>(rows.size()));
+      });
+      gather_into<std::int32_t>(context_, blocks.begin,
+                                std::span(counts).subspan(blocks.begin, blocks.size()),
+                                [&](Index block, std::int32_t count) { counts[block] = count; });
+    });
+    context_.team().broadcast(counts);
+    return counts;
+  }
+
+  Context& context_;
+  Problem problem_;
+  /// Of the outputs.
+  std::vector<std::string> names_;
+  std::vector<DType> types_;
+  std::unique_ptr<Engine> engine_;
+};
+
+NamedArrays make_inputs(const Arguments& arguments) {
+  const Shape shape{arguments.get<Index>("rows")};
+  const auto layers = static_cast<double>(arguments.get<Index>("layers"));
+  const auto draw = [seed = arguments.get<Index>("seed")](std::uint32_t stream, Index i) {
+    return Random(seed, stream, i).uniform();
+  };
+  return {{"id", formula_array<Index>("", shape, [=](Index i) { return draw(0, i) * 0x1p40; })},
+          {"weight", formula_array<float>("", shape, [=](Index i) { return draw(1, i); })},
+          {"layer",
+           formula_array<std::int32_t>("", shape, [=](Index i) { return draw(2, i) * layers; })}};
+}
+
+}  // namespace
+
+JobSpec job_spec() {
+  return {"filter",
+          "Keep, in order, the rows of a table that meet every condition",
+          {"shardrun filter --table edges.csv --where 'layer==3' --out layer3",
+           "mpirun -n 2 shardrun filter --column id=id.npy --column w=w.npy --where 'w>0.5' --out "
+           "heavy"},
+          {
+              {"column", Kind::NamedArrays, "NAME=ARRAY", "A column, [N]; repeat it for each"},
+              {"table", Kind::Table, "FILE", "Take every column of a file with a header"},
+              {.name = "where",
+               .kind = Kind::Texts,
+               .value = "CONDITION",
+               .help = "A column, one of == != < <= > >=, and a number; repeat it for each",
+               .required = true},
+          },
+          [](Context& context, const Arguments& arguments) {
+            return std::make_unique<Filter>(context, arguments);
+          }};
+}
+
+JobSpec generator_spec() {
+  return array_generator({.name = "generate filter",
+                          .summary = "Write an edge list with columns of id, weight and layer",
+                          .examples = {"shardrun generate filter --rows 1e8 --out edges"},
+                          .options = {count_option("rows", "Edges", "1000000", 0, Index{1} << 40),
+                                      count_option("layers", "Layers", "8", 1, INT32_MAX)},
+                          .follow_up = {"--column", "id=@id", "--column", "weight=@weight",
+                                        "--column", "layer=@layer", "--where", "layer==3"}},
+                         make_inputs);
+}
+
+}  // namespace shardrun::filter

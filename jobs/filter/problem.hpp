@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "filter/condition.hpp"
+#include "shardrun/context.hpp"
+
+namespace shardrun::filter {
+
+struct Problem {
+  NamedArrays columns;
+  std::vector<Condition> conditions;
+  Blocks blocks;
+  /// The most rows that an engine takes at once.
+  Index window = 0;
+
+  [[nodiscard]] const Array& column(std::size_t number) const { return columns[number].second; }
+};
+
+/// The kept rows of a window: each column's values, and last the rows' indices.
+using Kept = std::vector<std::span<std::byte>>;
+
+class Engine {
+ public:
+  virtual ~Engine() = default;
+  /// For each block, how many of its rows meet every condition.
+  virtual void count(Range rows, std::span<std::int32_t> counts) = 0;
+  /// Copies those rows. `counts` are the blocks' own.
+  virtual void gather(Range rows, std::span<const std::int32_t> counts, const Kept& kept) = 0;
+};
+
+std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem);
+extern "C" Engine* shardrun_filter_cuda_engine(Context& context, const Problem& problem);
+
+/// An element that is only copied.
+template <int kSize>
+struct alignas(kSize) Opaque {
+  std::byte bytes[kSize];
+};
+
+template <class Visit>
+void with_opaque_type(DType dtype, const Visit& visit) {
+  if (dtype.bytes == 1) return visit(Opaque<1>());
+  if (dtype.bytes == 2) return visit(Opaque<2>());
+  if (dtype.bytes == 4) return visit(Opaque<4>());
+  if (dtype.bytes == 8) return visit(Opaque<8>());
+  visit(Opaque<16>());
+}
+
+}  // namespace shardrun::filter

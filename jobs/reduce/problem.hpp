@@ -1,0 +1,54 @@
+#pragma once
+
+#include <algorithm>
+#include <memory>
+#include <span>
+
+#include "reduce/summary.hpp"
+#include "shardrun/context.hpp"
+
+namespace shardrun::reduce {
+
+struct Problem {
+  /// [rows, columns]; one column for the statistics of all elements.
+  Array values;
+
+  [[nodiscard]] Index columns() const { return values.row_length(); }
+  /// The columns that are summarised at once.
+  [[nodiscard]] Index group() const { return std::clamp<Index>(columns(), 1, 64); }
+  [[nodiscard]] Blocks blocks() const { return {values.rows(), group() <= 4 ? 2048 : 256}; }
+
+  /// [row][column], in `scratch` unless these are all the columns.
+  template <class T>
+  std::span<const T> read(Range rows, Range which, std::vector<T>& scratch) const {
+    if (which.size() == columns()) return values.read(rows, scratch);
+    scratch.resize(rows.size() * which.size());
+    std::vector<T> converted;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const auto part =
+          values.elements({row * columns() + which.begin, row * columns() + which.end}, converted);
+      std::copy(part.begin(), part.end(), &scratch[(row - rows.begin) * which.size()]);
+    }
+    return scratch;
+  }
+};
+
+class AnyEngine {
+ public:
+  virtual ~AnyEngine() = default;
+  /// The most rows that `summarise` takes.
+  [[nodiscard]] virtual Index window() const = 0;
+};
+
+/// One backend's summaries of the values' `Widened` type.
+template <class Value>
+class Engine : public AnyEngine {
+ public:
+  /// Fills [block][column].
+  virtual void summarise(Range rows, Range columns, std::span<Summary<Value>> summaries) = 0;
+};
+
+std::unique_ptr<AnyEngine> make_cpu_engine(Context& context, const Problem& problem);
+extern "C" AnyEngine* shardrun_reduce_cuda_engine(Context& context, const Problem& problem);
+
+}  // namespace shardrun::reduce

@@ -1,0 +1,183 @@
+// The job's options and flow.
+#include "reduce/reduce.hpp"
+
+#include <array>
+#include <bit>
+#include <limits>
+#include <utility>
+
+#include "reduce/problem.hpp"
+#include "shardrun/generator.hpp"
+#include "shardrun/random.hpp"
+
+namespace shardrun::reduce {
+namespace {
+
+const std::vector<std::string>& output_names() {
+  static const std::vector<std::string> names{"sum", "mean",   "var",   "min",
+                                              "max", "argmin", "argmax"};
+  return names;
+}
+
+template <class Value>
+class Reduce final : public Job {
+ public:
+  Reduce(Context& context, const Arguments& arguments)
+      : context_(context), skips_nan_(arguments.flag("skip-nan")) {
+    const auto& given = arguments.get<Array>("values");
+    if (arguments.has("axis") && !given.shape().empty())
+      shape_.assign(given.shape().begin() + 1, given.shape().end());
+    problem_.values = given.reshaped(arguments.has("axis") ? Shape{given.rows(), given.row_length()}
+                                                           : Shape{given.size(), 1});
+    context.require_memory(32 * problem_.group() * problem_.blocks().block_length,
+                           "one block of values");
+    context.findings().method = "tree";
+    context.findings().shard = context.shard(problem_.blocks());
+    context.findings().inputs = {fmt::format("values: {} {} from {}", format_shape(given.shape()),
+                                             given.dtype().name(), given.name())};
+    if (context.resources().gpu != nullptr) {
+      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_reduce_cuda_engine)(context, problem_));
+    } else {
+      engine_ = make_cpu_engine(context, problem_);
+    }
+  }
+
+  void run() override {
+    // With no values, the extremes are NaN even for integers.
+    const DType extreme = problem_.values.rows() == 0 ? kDType<double> : kDType<Value>;
+    const std::array types{kDType<Value>, kDType<double>, kDType<double>, extreme,
+                           extreme,       kDType<Index>,  kDType<Index>};
+    for (std::size_t i = 0; i < types.size(); ++i)
+      context_.declare(output_names()[i], types[i], shape_);
+
+    auto& position = context_.state<Index>("column");
+    context_.team().broadcast(position);
+    position.resize(1);
+    context_.begin_stage("reduce", static_cast<double>((problem_.columns() - position[0]) *
+                                                       context_.findings().shard.size()));
+    for (Index& first = position[0]; first < problem_.columns(); first += problem_.group()) {
+      const Range columns{first, std::min(first + problem_.group(), problem_.columns())};
+      const auto evaluate = [&](Range rows, std::span<Summary<Value>> summaries) {
+        static_cast<Engine<Value>&>(*engine_).summarise(rows, columns, summaries);
+        context_.advance(static_cast<double>(rows.size() * columns.size()));
+      };
+      write(first, fold_tree<Summary<Value>>(
+                       context_, "rows", problem_.blocks(), columns.size(), engine_->window(),
+                       evaluate, [](const auto& a, const auto& b) { return joined(a, b); }));
+    }
+  }
+
+  [[nodiscard]] std::string table_name() const override { return "statistics"; }
+  void present(const Outputs& outputs, Table& table) const override {
+    tabulate_columns(outputs, output_names(), table);
+  }
+
+ private:
+  static constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+  /// The first row from `row` on that holds `value`.
+  [[nodiscard]] Index find(Index column, Index row, Value value) const {
+    std::vector<Value> scratch;
+    for (; row < problem_.values.rows(); ++row) {
+      const Index element = row * problem_.columns() + column;
+      if (problem_.values.elements({element, element + 1}, scratch).front() == value) return row;
+    }
+    fail("{} changed during the run", problem_.values.name());
+  }
+
+  [[nodiscard]] bool is_spoilt(const Summary<Value>& all) const {
+    return all.first_nan >= 0 && !skips_nan_;
+  }
+
+  [[nodiscard]] Value sum_of(const Summary<Value>& all) const {
+    if constexpr (std::is_floating_point_v<Value>) {
+      return is_spoilt(all) ? kNan : all.sum.value();
+    } else {
+      if (all.sum != static_cast<Value>(all.sum)) {
+        refuse("the sum of {} is near {:.4g}, which {} cannot hold; convert the values to float64",
+               problem_.values.name(), static_cast<double>(all.sum), kDType<Value>.name());
+      }
+      return static_cast<Value>(all.sum);
+    }
+  }
+
+  void write(Index first, const std::vector<Summary<Value>>& columns) {
+    if (!context_.is_root()) return;
+    const auto write_each = [&](const char* name, const auto& value_of) {
+      std::vector<decltype(value_of(columns.front(), 0))> values(columns.size());
+      for (std::size_t c = 0; c < columns.size(); ++c) values[c] = value_of(columns[c], first + c);
+      context_.write(name, first, std::span(std::as_const(values)));
+    };
+    const auto is_void = [&](const auto& all) { return all.count == 0 || is_spoilt(all); };
+    write_each("sum", [&](const auto& all, Index /*column*/) { return sum_of(all); });
+    write_each("mean", [&](const auto& all, Index /*column*/) {
+      return is_void(all) ? kNan
+                          : static_cast<double>(sum_of(all)) / static_cast<double>(all.count);
+    });
+    write_each("var", [&](const auto& all, Index /*column*/) {
+      return is_void(all) ? kNan : std::max(all.spread, 0.0) / static_cast<double>(all.count);
+    });
+    const auto write_extreme = [&](const std::string& name, Value Summary<Value>::* value,
+                                   Index Summary<Value>::* from) {
+      write_each(name.c_str(), [&](const auto& all, Index /*column*/) {
+        return is_void(all) ? std::bit_cast<Value>(kNan) : all.*value;
+      });
+      write_each(("arg" + name).c_str(), [&](const auto& all, Index column) {
+        if (is_spoilt(all)) return all.first_nan;
+        return all.count == 0 ? -1 : find(column, all.*from, all.*value);
+      });
+    };
+    write_extreme("min", &Summary<Value>::least, &Summary<Value>::least_from);
+    write_extreme("max", &Summary<Value>::most, &Summary<Value>::most_from);
+  }
+
+  Context& context_;
+  bool skips_nan_;
+  Shape shape_;
+  Problem problem_;
+  std::unique_ptr<AnyEngine> engine_;
+};
+
+NamedArrays make_inputs(const Arguments& arguments) {
+  Shape shape{arguments.get<Index>("rows")};
+  if (arguments.get<Index>("columns") > 1) shape.push_back(arguments.get<Index>("columns"));
+  const auto reading = [seed = arguments.get<Index>("seed")](Index i) {
+    float value = 290;
+    Random(seed, 0, i).add_normal({&value, 1}, 5);
+    return value;
+  };
+  return {{"values", formula_array<float>("", shape, reading)}};
+}
+
+}  // namespace
+
+JobSpec job_spec() {
+  return {"reduce",
+          "The sum, mean, variance and extremes of an array, in one pass",
+          {"mpirun -n 2 shardrun reduce --values readings.npy --axis 0 --skip-nan"},
+          {
+              required_array("values", "Numbers, in any shape"),
+              {"axis", Kind::Choice, "0",
+               "Reduce over the first axis only (default: over all elements)"},
+              {"skip-nan", Kind::Flag, "", "Leave NaN out, in place of letting it spread"},
+          },
+          [](Context& context, const Arguments& arguments) {
+            return with_compute_type(arguments.get<Array>("values").dtype(),
+                                     [&]<class T>(T /*type*/) -> std::unique_ptr<Job> {
+                                       return std::make_unique<Reduce<Widened<T>>>(context,
+                                                                                   arguments);
+                                     });
+          }};
+}
+
+JobSpec generator_spec() {
+  return array_generator({.name = "generate reduce",
+                          .summary = "Write float32 readings around 290, with a spread of 5",
+                          .examples = {"shardrun generate reduce --rows 1e8 --out readings"},
+                          .options = {count_option("rows", "Rows", "1000000", 0, Index{1} << 40),
+                                      count_option("columns", "Columns", "1", 1, Index{1} << 20)},
+                          .follow_up = {"--values", "@values"}},
+                         make_inputs);
+}
+
+}  // namespace shardrun::reduce

@@ -1,0 +1,175 @@
+#include "runtime/checkpoint.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <filesystem>
+
+#include "io/text.hpp"
+
+namespace shardrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Every file of a checkpoint starts so, and no other file is touched.
+constexpr std::string_view kFilePrefix = "shardrun-checkpoint";
+constexpr std::string_view kStatePrefix = "state ";
+constexpr std::string_view kLogPrefix = "log ";
+
+std::string file_name(std::string_view suffix) {
+  return fmt::format("{}{}", kFilePrefix, suffix);
+}
+
+std::string log_name(Index attempt, std::size_t rank) {
+  return file_name(fmt::format("-{}-{}.log", attempt, rank));
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(Context& context, const Settings& settings, std::string fingerprint)
+    : context_(context), settings_(settings), fingerprint_(std::move(fingerprint)) {
+  Team& team = context.team();
+  if (team.is_root()) {
+    lock_folder();
+    if (fs::exists(path(file_name("")))) restore();
+  }
+  attempt_ = static_cast<Index>(team.max(static_cast<double>(attempt_)));
+  was_resumed_ = attempt_ > 0;
+  if (!was_resumed_) save();
+}
+
+void Checkpoint::lock_folder() {
+  std::error_code error;
+  fs::create_directories(settings_.checkpoint, error);
+  if (error || access(settings_.checkpoint.c_str(), W_OK) != 0) {
+    refuse("cannot write in --checkpoint {}; choose another folder", settings_.checkpoint);
+  }
+  lock_.emplace(File::for_writing(path(file_name(".lock"))));
+  // Some cluster file systems have no locks, and say so by another error.
+  if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    refuse("another run is using --checkpoint {}; wait for it, or choose another folder",
+           settings_.checkpoint);
+  }
+}
+
+std::vector<Record> Checkpoint::read(const std::string& name, std::optional<Index> length) {
+  const File file = File::for_reading(path(name));
+  if (length > file.size())
+    refuse("the checkpoint file {} is cut short; remove its folder to start afresh", path(name));
+  return read_records(path(name),
+                      mappings_.emplace_back(file, length.value_or(file.size())).bytes());
+}
+
+void Checkpoint::restore() {
+  const auto manifest = read(file_name(""), std::nullopt);
+  // The fingerprint comes last, and so shows that nothing is missing.
+  if (manifest.empty() || manifest.back().name != "fingerprint") {
+    refuse("the checkpoint in {} is cut short; remove that folder to start afresh",
+           settings_.checkpoint);
+  }
+  require_same_run(
+      {reinterpret_cast<const char*>(manifest.back().data.data()), manifest.back().data.size()});
+  attempt_ = manifest.back().number + 1;
+  for (const Record& record : manifest) {
+    if (record.name.starts_with(kStatePrefix)) {
+      context_.run_state().restore(record.name.substr(kStatePrefix.size()), record.data);
+    } else if (record.name.starts_with(kLogPrefix)) {
+      earlier_logs_.push_back({record.name.substr(kLogPrefix.size()), record.number});
+    }
+  }
+  for (const Log& log : earlier_logs_) {
+    for (Record& record : read(log.name, log.length)) {
+      if (record.name.starts_with(kOutputPrefix)) {
+        context_.write(record.name.substr(std::string_view(kOutputPrefix).size()), record.number,
+                       record.data);
+        context_.poll();
+      } else {
+        earlier_records_.push_back(std::move(record));
+      }
+    }
+  }
+}
+
+void Checkpoint::require_same_run(std::string_view saved) const {
+  for (std::string_view own = fingerprint_; !own.empty() || !saved.empty();) {
+    const std::string_view then = take_line(saved);
+    const std::string_view now = take_line(own);
+    if (then != now) {
+      refuse(
+          "the checkpoint in {} is from other inputs or options ('{}' then, '{}' now); repeat the "
+          "first "
+          "command, or choose another folder",
+          settings_.checkpoint, then, now);
+    }
+  }
+}
+
+void Checkpoint::log(const Record& record) {
+  if (!log_) log_.emplace(path(log_name(attempt_, context_.team().rank())));
+  log_->append(record);
+}
+
+std::vector<std::span<const std::byte>> Checkpoint::logged(const std::string& name) const {
+  std::vector<std::span<const std::byte>> found;
+  for (const Record& record : earlier_records_) {
+    if (record.name == name) found.push_back(record.data);
+  }
+  return found;
+}
+
+void Checkpoint::save() {
+  const Index own_length = log_ ? log_->sync() : 0;
+  const auto lengths = context_.team().gather<Index>({&own_length, 1});
+  if (context_.is_root()) {
+    std::vector<Log> logs = earlier_logs_;
+    for (std::size_t rank = 0; rank < lengths.size(); ++rank) {
+      if (lengths[rank].front() > 0)
+        logs.push_back({log_name(attempt_, rank), lengths[rank].front()});
+    }
+    const std::string draft = path(file_name(".new"));
+    RecordWriter manifest(draft);
+    for (const Log& log : logs)
+      manifest.append({std::string(kLogPrefix) + log.name, log.length, {}});
+    context_.run_state().for_each([&](const std::string& name, RunState::Bytes bytes) {
+      manifest.append({std::string(kStatePrefix) + name, 0, bytes});
+    });
+    manifest.append({"fingerprint", attempt_, std::as_bytes(std::span(fingerprint_))});
+    manifest.sync();
+    fs::rename(draft, path(file_name("")));
+    const int folder = open(settings_.checkpoint.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    fsync(folder);
+    close(folder);
+  }
+  context_.team().roll_call();
+  since_save_ = {};
+}
+
+void Checkpoint::pause() {
+  constexpr double kSave = 1;
+  constexpr double kStop = 2;
+  const bool is_due = context_.is_root() && since_save_.seconds() >= settings_.checkpoint_every;
+  const bool stops = settings_.stop != nullptr && *settings_.stop;
+  const double wish = context_.team().max(stops ? kStop : (is_due ? kSave : 0));
+  if (wish >= kSave) save();
+  if (wish == kStop) throw_stopped(settings_.checkpoint);
+}
+
+void throw_stopped(const std::string& folder) {
+  throw Error(
+      Status::Stopped,
+      fmt::format("stopped, with the work so far in {}; run the same command to resume", folder));
+}
+
+void remove_checkpoint(const std::string& folder) {
+  std::error_code ignored;
+  fs::remove(fs::path(folder) / kFilePrefix,
+             ignored);  // First, so that no manifest outlives its logs.
+  for (const auto& entry : fs::directory_iterator(folder, ignored)) {
+    if (entry.path().filename().string().starts_with(kFilePrefix)) fs::remove(entry, ignored);
+  }
+  rmdir(folder.c_str());
+}
+
+}  // namespace shardrun

@@ -1,0 +1,58 @@
+#include "runtime/fingerprint.hpp"
+
+#include <fmt/format.h>
+
+#include "io/records.hpp"
+#include "io/text.hpp"
+#include "shardrun/passes.hpp"
+
+namespace shardrun {
+namespace {
+
+std::string describe(Context& context, const Array& array) {
+  const Blocks blocks{array.size(), 4 * kKiB};
+  std::atomic<std::uint64_t> sum = 0;
+  context.begin_stage("checksum", static_cast<double>(context.shard(blocks).size()));
+  context.parallel(context.shard(blocks), 64 * blocks.block_length, context.resources().threads,
+                   [&](Range some, int /*worker*/) {
+                     std::vector<std::byte> scratch;
+                     for_pieces(some, blocks.block_length, [&](Range block) {
+                       sum += checksum(array.elements(block, scratch), block.begin);
+                     });
+                     context.advance(static_cast<double>(some.size()));
+                   });
+  const auto total = fold_exact(context, std::vector{sum.load()},
+                                [](auto& into, const auto& other) { into[0] += other[0]; });
+  return fmt::format("{} {} {:x}", array.dtype().name(), format_shape(array.shape()),
+                     fmt::join(total, ""));
+}
+
+}  // namespace
+
+std::string fingerprint(Context& context, const JobSpec& spec, const Arguments& arguments) {
+  std::string lines = fmt::format("the job: {}\n--backend: {}\n", spec.name,
+                                  context.resources().gpu != nullptr ? "cuda" : "cpu");
+  for (const Option& option : spec.options) {
+    // A path, such as that of the names, affects only how results are shown.
+    if (!arguments.has(option.name) || option.kind == Kind::Path) continue;
+    const auto text = [&]<class T>(const T& value) {
+      if constexpr (std::is_same_v<T, Array>) {
+        return describe(context, value);
+      } else if constexpr (std::is_same_v<T, NamedArrays>) {
+        std::string all;
+        for (const auto& [name, array] : value)
+          all += fmt::format("{} {}; ", name, describe(context, array));
+        return all;
+      } else if constexpr (std::is_same_v<T, Texts>) {
+        return fmt::format("{}", fmt::join(value, "; "));
+      } else {
+        return fmt::format("{}", value);
+      }
+    };
+    lines += fmt::format("--{}: {}\n", option.name,
+                         printable(std::visit(text, arguments.values().at(option.name))));
+  }
+  return lines;
+}
+
+}  // namespace shardrun

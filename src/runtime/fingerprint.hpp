@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "shardrun/job.hpp"
+
+namespace shardrun {
+
+/// Collective: a line for each thing that the result depends on. Arrays count by their contents,
+/// which the ranks read between them, so moving or copying an input changes nothing.
+std::string fingerprint(Context& context, const JobSpec& spec, const Arguments& arguments);
+
+}  // namespace shardrun
