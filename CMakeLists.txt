@@ -78,8 +78,9 @@ target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
 set_source_files_properties(jobs/search/cpu/kernels.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>)
 # These need only agree with the GPU within a tolerance, so they may fuse.
-set_source_files_properties(jobs/agents/cpu.cpp jobs/tones/cpu/kernels.cpp PROPERTIES
-  COMPILE_OPTIONS -ffp-contract=fast)
+# -fno-tree-ter keeps g++ from undoing the interleaving of their polynomials.
+set_source_files_properties(jobs/agents/cpu/engine.cpp jobs/tones/cpu/kernels.cpp PROPERTIES
+  COMPILE_OPTIONS "-ffp-contract=fast;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>")
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_library(shardrun_command SHARED ${command_sources})

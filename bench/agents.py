@@ -1,30 +1,13 @@
 """The rows for agents, beside a parallel Numba loop."""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-import numba
+import agents_peer
 import numpy as np
 from harness import Array, Bench, best_seconds, generate, require
 
 CHECKED_AGENTS = 5
 TARGETS = {0.5: 15, 0.1: 8, 0.9: 8}
-
-
-def step_loop(theta: Array, confidence: Array, always: Array, probability: float) -> Array:
-    sines, cosines = np.sin(theta), np.cos(theta)
-    updated = theta.copy()
-    for h in numba.prange(len(theta)):
-        rate = -1 / (1 - confidence[h])
-        sine = cosine = 0.0
-        for j in range(len(theta)):
-            if always[j] or np.random.random() < probability:  # noqa: NPY002
-                weight = np.exp(rate * abs(theta[h] - theta[j]))
-                sine += weight * sines[j]
-                cosine += weight * cosines[j]
-        updated[h] = np.arctan2(sine, cosine)
-    return updated
 
 
 def philox(counter: list[Array], seed: int) -> Array:
@@ -52,9 +35,7 @@ def drawn_links(seed: int, step: int, h: int, count: int, probability: float) ->
     return np.asarray(draws < int(probability * 2**64))
 
 
-def compare(
-    bench: Bench, peer: Callable[..., Any], count: int, probability: float, target: float
-) -> None:
+def compare(bench: Bench, count: int, probability: float, target: float) -> None:
     label = f"agents {count:,}, p = {probability}"
     if not bench.wants(label):
         return
@@ -67,15 +48,15 @@ def compare(
         distances = np.abs(linked - theta[h])
         mean = np.sum(np.exp((distances.min() - distances) / (1 - confidence[h]) + 1j * linked))
         require(abs(np.angle(mean) - ours.outputs["theta"][h]) < 1e-10, label)
-    seconds = best_seconds(partial(peer, theta, confidence, always, probability))
+    seconds = best_seconds(partial(agents_peer.step, theta, confidence, always, probability))
     bench.row(label, ours.seconds, {"Numba": seconds}, target)
     if target == max(TARGETS.values()):
         bench.compare_ranks("agents on 2 ranks", words)
+        bench.compare_process("agents process", words, "Numba", [agents_peer.__file__])
 
 
 def run(bench: Bench) -> None:
-    peer = numba.njit(parallel=True, fastmath=True)(step_loop)
     for probability, target in TARGETS.items():
-        compare(bench, peer, bench.size(20_000), probability, target)
-    compare(bench, peer, 333, 0.37, 1)
-    compare(bench, peer, 5_001, 0.01, 1)
+        compare(bench, bench.size(20_000), probability, target)
+    compare(bench, 333, 0.37, 1)
+    compare(bench, 5_001, 0.01, 1)

@@ -10,6 +10,14 @@ from harness import Array, Bench, best_seconds, require
 ROWS = 100_000_000
 RANDOM = np.random.default_rng(0)
 
+START = "import numpy as np\nload = lambda name: np.load(name + '.npy', mmap_mode='r')\n"
+BINCOUNT_SCRIPT = START + "np.save('peer', np.bincount(load('values')))"
+REDUCE_SCRIPT = START + "x = load('values'); print(x.sum(), x.var(), x.argmin(), x.argmax())"
+FILTER_SCRIPT = START + (
+    "rows = np.flatnonzero(load('layer') < 125); np.save('peer-rows', rows)\n"
+    "for name in ('id', 'weight', 'layer'): np.save('peer-' + name, load(name).take(rows))"
+)
+
 
 def boost_counts(values: Array, bins: int, threads: int | None) -> Array:
     axis = bh.axis.Integer(0, bins, underflow=False, overflow=False)
@@ -49,6 +57,7 @@ def run_bincount(bench: Bench) -> None:
                 for threads in (None, os.cpu_count())
             )
             bench.compare_ranks("bincount on 2 ranks", words)
+            bench.compare_process("bincount process", words, "NumPy", ["-c", BINCOUNT_SCRIPT])
         bench.row(label, ours.seconds, peers, 2 if number == 0 else 1)
 
 
@@ -97,6 +106,7 @@ def run_reduce(bench: Bench) -> None:
         )
         if number == 0:
             bench.compare_ranks("reduce on 2 ranks", words)
+            bench.compare_process("reduce process", words, "NumPy", ["-c", REDUCE_SCRIPT])
 
 
 def numpy_filter(columns: dict[str, Array], cut: int, by_mask: bool) -> dict[str, Array]:
@@ -130,3 +140,4 @@ def run_filter(bench: Bench) -> None:
         bench.row(label, ours.seconds, {"NumPy": seconds}, target)
         if cut == 125:
             bench.compare_ranks("filter on 2 ranks", words)
+            bench.compare_process("filter process", words, "NumPy", ["-c", FILTER_SCRIPT])

@@ -4,9 +4,11 @@ import json
 import math
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -34,8 +36,8 @@ def best_seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def execute(words: Words) -> None:
-    subprocess.run([str(word) for word in words], check=True, stdout=subprocess.DEVNULL)
+def execute(words: Words, folder: Path | None = None) -> None:
+    subprocess.run([str(word) for word in words], check=True, cwd=folder, stdout=subprocess.DEVNULL)
 
 
 def require(holds: object, failure: str) -> None:
@@ -106,6 +108,13 @@ class Bench:
             f"{math.floor(ratio * 100) / 100:7.2f}x  target {target:<5.3g}{verdict:<7}{note}",
             flush=True,
         )
+
+    def compare_process(self, label: str, words: Words, peer: str, script: Words) -> None:
+        """Whole processes: start, read, compute and write. The script runs in the scratch folder."""
+        if self.wants(label):
+            ours = best_seconds(partial(execute, self.command(words)))
+            theirs = best_seconds(partial(execute, [sys.executable, *script], self.folder))
+            self.row(label, ours, {peer: theirs}, 1)
 
     def compare_ranks(self, label: str, words: Words) -> None:
         """Two ranks of one thread should stay within 15% of one rank of two."""

@@ -1,11 +1,10 @@
 """The rows for tones, beside FINUFFT's type 3 transform. Both sides' times include planning."""
 
-import sys
 from functools import partial
 
 import numpy as np
 import tones_peer
-from harness import Array, Bench, best_seconds, execute, generate, require
+from harness import Array, Bench, best_seconds, generate, require
 
 TOLERANCE = 1e-8
 CHECKED_TIMES = 40
@@ -57,10 +56,9 @@ def run_targets(bench: Bench) -> None:
         if bench.wants(label := f"tones 10,000 tones, {layout}"):
             compare(bench, label, inputs, target)
         words = ["tones", *bench.options(inputs)]
-        if bench.wants(label := f"tones process, {layout}"):
-            script = [sys.executable, tones_peer.__file__, bench.folder]
-            ours = best_seconds(partial(execute, bench.command(words)))
-            bench.row(label, ours, {"FINUFFT": best_seconds(partial(execute, script))}, 1)
+        bench.compare_process(
+            f"tones process, {layout}", words, "FINUFFT", [tones_peer.__file__, "."]
+        )
         bench.compare_ranks(f"tones on 2 ranks, {layout}", words)
 
 

@@ -4,7 +4,7 @@ import json
 import sys
 from pathlib import Path
 
-GCC_ONLY_FLAGS = (" -fno-tree-pre", " -Wno-restrict")
+GCC_ONLY_FLAGS = (" -fno-tree-pre", " -fno-tree-ter", " -Wno-restrict")
 
 
 def main(source: Path, target: Path) -> None:

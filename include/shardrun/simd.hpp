@@ -21,13 +21,15 @@ struct Vector {
 namespace detail {
 
 template <class Body>
-__attribute__((target("avx2,fma,bmi,bmi2,popcnt"), flatten)) auto with_avx2(const Body& body) {
+__attribute__((target("avx2,fma,bmi,bmi2,popcnt"), flatten)) auto with_avx2(const Body& given) {
+  const Body body = given;  // No store can reach a local copy, so its captures stay in registers.
   return body(SimdBytes<32>());
 }
 
 template <class Body>
 __attribute__((target("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512vl,avx512dq,avx512bw"), flatten)) auto
-with_avx512(const Body& body) {
+with_avx512(const Body& given) {
+  const Body body = given;
   return body(SimdBytes<64>());
 }
 

@@ -1,9 +1,8 @@
 // Bins whose contents do not depend on the order of their values, for every backend.
 #pragma once
 
-#include <cmath>
+#include <bit>
 #include <cstdint>
-#include <cstring>
 
 #include "shardrun/portable.hpp"
 
@@ -24,10 +23,11 @@ SHARDRUN_INLINE Index bin_of(T value, Index limit) {
 /// weights, and a bin keeps the highest digit that any of its weights has, and the next. Lower ones
 /// are dropped, weight by weight, so the order cannot matter. Each weight loses less than 2⁻⁸⁰ of
 /// the largest, and a bin has room for 2⁴¹ of them.
-struct WeightSum {
+struct alignas(32) WeightSum {
   static constexpr int kDigitBits = 80;
-  /// Puts all weights from 2⁻⁴⁰ to 2⁴⁰ in one digit, so that bins seldom change theirs.
+  /// Puts all weights from 2⁻⁴⁰ up to 2⁴⁰ at one place, the unit place.
   static constexpr int kExponentShift = 57;
+  static constexpr int kUnitPlace = 13;
   static constexpr int kPlaceBits = 5;
 
   /// The high digit's sum, times 32, plus its place.
@@ -38,30 +38,47 @@ struct WeightSum {
     return static_cast<int>(high & ((1 << kPlaceBits) - 1));
   }
 
+  /// Two digits in pieces of 40 bits, from the highest. Up to 2²² weights' pieces may be added
+  /// plainly.
+  struct Pieces {
+    std::int64_t at[4];
+  };
+
+  /// For a weight at the unit place, or zero. Every step is exact.
+  static SHARDRUN_INLINE Pieces split(double weight) {
+    const auto next_piece = [&](double shifter) {
+      const double shifted = weight + shifter;
+      weight -= shifted - shifter;
+      return std::bit_cast<std::int64_t>(shifted) - std::bit_cast<std::int64_t>(shifter);
+    };
+    return {
+        {next_piece(0x1.8p52), next_piece(0x1.8p12), next_piece(0x1.8p-28), next_piece(0x1.8p-68)}};
+  }
+
+  static SHARDRUN_INLINE WeightSum of(const Pieces& pieces, int place) {
+    const auto join = [](Wide upper, int shift, Wide lower) {
+      return static_cast<Wide>(static_cast<UnsignedWide>(upper) << shift) + lower;
+    };
+    return {join(join(pieces.at[0], 40, pieces.at[1]), kPlaceBits, 0) | place,
+            join(pieces.at[2], 40, pieces.at[3])};
+  }
+
   static SHARDRUN_INLINE WeightSum of(double weight) {
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, &weight, sizeof(bits));
-    const auto stored_exponent = static_cast<unsigned>(bits >> 52U) & 0x7FFU;
-    const std::uint64_t mantissa =
-        (bits & ((1ULL << 52U) - 1)) | (stored_exponent == 0 ? 0 : 1ULL << 52U);
-    const unsigned exponent = (stored_exponent == 0 ? 1 : stored_exponent) + kExponentShift;
-    // The mantissa's highest bit is this far up its digit.
-    const unsigned top = exponent % kDigitBits;
-    const UnsignedWide aligned = static_cast<UnsignedWide>(mantissa) << top;
-    const auto sign = static_cast<Wide>(static_cast<std::int64_t>(bits) >> 63U);
-    const auto high = static_cast<Wide>(
-        top < 64 ? aligned >> 52U : static_cast<UnsignedWide>(mantissa) << (top - 52));
-    const auto low = static_cast<Wide>(
-        static_cast<UnsignedWide>(static_cast<std::uint64_t>(aligned) & ((1ULL << 52U) - 1))
-        << (kDigitBits - 52));
-    return {((high ^ sign) - sign) * (1 << kPlaceBits) + exponent / kDigitBits,
-            (low ^ sign) - sign};
+    const auto exponent = static_cast<int>(std::bit_cast<std::uint64_t>(weight) >> 52U & 0x7FFU);
+    const int place = (exponent + kExponentShift) / kDigitBits;
+    return of(split(weight * half_scale(kUnitPlace - place) * half_scale(kUnitPlace - place)),
+              place);
+  }
+
+  /// 2 to the power of half the bits in this many digits. The whole could leave float64's range.
+  static SHARDRUN_INLINE double half_scale(int digits) {
+    return std::bit_cast<double>(static_cast<std::uint64_t>(1023 + digits * kDigitBits / 2) << 52U);
   }
 
   SHARDRUN_INLINE WeightSum& operator+=(const WeightSum& other) {
     const int lead = place() - other.place();
-    if (lead == 0) {
-      high += other.high - other.place();
+    if (__builtin_expect(lead, 0) == 0) {
+      high += other.high & ~Wide{(1 << kPlaceBits) - 1};
       low += other.low;
     } else if (lead == 1) {
       low += other.high >> kPlaceBits;
@@ -81,8 +98,13 @@ struct WeightSum {
       whole += 1;
       rest -= Wide{1} << kDigitBits;
     }
-    const double sum = static_cast<double>(whole) + static_cast<double>(rest) * 0x1p-80;
-    return std::ldexp(sum, place() * kDigitBits - kExponentShift - 1023);
+    const auto size = [](Wide part) {
+      const auto bits = static_cast<UnsignedWide>(part < 0 ? -part : part);
+      return static_cast<double>(static_cast<std::uint64_t>(bits >> 64U)) * 0x1p64 +
+             static_cast<double>(static_cast<std::uint64_t>(bits));
+    };
+    const double sum = (size(whole) + size(rest) * 0x1p-80) * (rest < 0 ? -0x1p-40 : 0x1p-40);
+    return sum * half_scale(place() - kUnitPlace) * half_scale(place() - kUnitPlace);
   }
 };
 

@@ -139,6 +139,7 @@ class CudaEngine final : public Engine<Bin> {
       context_.poll();
     });
     const auto bins = static_cast<Index>(context_.team().max(static_cast<double>(table.size())));
+    if (bins == 0) return {};
     extend(table, bins);
     const DeviceArray<Bin> received(device_, context_.team().size() > 1 ? bins : 0);
     context_.team().for_tree_rounds([&](int to, int from) {

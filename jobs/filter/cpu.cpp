@@ -1,5 +1,4 @@
-// The CPU backend: conditions become a flag for each row, and flags a list of rows, without
-// branches.
+// The CPU backend: conditions become a bit for each row, and the bits a list of rows.
 #include <array>
 #include <bit>
 #include <cstring>
@@ -7,6 +6,7 @@
 #include <tuple>
 
 #include "filter/problem.hpp"
+#include "shardrun/buffer.hpp"
 #include "shardrun/simd.hpp"
 
 namespace shardrun::filter {
@@ -26,41 +26,69 @@ struct alignas(64) Worker {
   std::tuple<std::vector<float>, std::vector<double>, std::vector<std::int32_t>, std::vector<Index>,
              std::vector<std::uint64_t>, std::vector<std::byte>>
       scratch;
-  /// 0 or 1 for each row, and zeros up to a multiple of eight.
   std::vector<std::uint8_t> flags;
+  std::vector<std::uint64_t> bits;
   std::vector<std::uint16_t> places;
 
-  void flag(const Problem& problem, Range rows) {
+  /// Sets a bit for each row that meets every condition, and returns their count.
+  std::int32_t mark(const Problem& problem, Range rows, std::uint64_t* marks) {
     flags.assign(rows.size(), 1);
-    flags.resize(round_up(rows.size(), 8));
+    flags.resize(round_up(rows.size(), 64));
     for (const Condition& condition : problem.conditions) {
       std::visit(
           [&]<class T>(Interval<T> interval) {
             const auto values =
                 problem.column(condition.column).elements(rows, std::get<std::vector<T>>(scratch));
-            with_simd([=, flag = flags.data()](auto /*width*/) {
+            with_simd([interval, value = values.data(), count = rows.size(),
+                       flag = flags.data()](auto /*width*/) {
+              const auto test = [&](Index i) {
+                flag[i] &= static_cast<std::uint8_t>(interval.holds(value[i]));
+              };
+              Index first = 0;
+              for (; first + 64 <= count; first += 64) {
+                for (Index i = 0; i < 64; i += 64 / kBytes<T>)
+                  __builtin_prefetch(value + first + i + 4 * kKiB / kBytes<T>);
 #pragma omp simd
-              for (std::size_t i = 0; i < values.size(); ++i)
-                flag[i] &= static_cast<std::uint8_t>(interval.holds(values[i]));
+                for (Index i = 0; i < 64; ++i) test(first + i);
+              }
+              for (; first < count; ++first) test(first);
             });
           },
           condition.interval);
     }
+    return with_simd([words = std::ssize(flags) / 64, flag = flags.data(), marks](auto /*width*/) {
+      std::int32_t count = 0;
+      for (Index word = 0; word < words; ++word) {
+        std::uint64_t all = 0;
+#pragma GCC unroll 8
+        for (Index byte = 0; byte < 8; ++byte) {
+          std::uint64_t eight = 0;
+          std::memcpy(&eight, flag + 64 * word + 8 * byte, sizeof(eight));
+          all = all >> 8U |
+                (eight * 0x0102040810204080U & 0xFFULL << 56U);  // Gathers each byte's low bit.
+        }
+        marks[word] = all;
+        count += std::popcount(all);
+      }
+      return count;
+    });
   }
 
-  void list_flagged() {
-    places.resize(flags.size() + 8);
-    with_simd([count = flags.size(), flag = flags.data(), first = places.data()](auto /*width*/) {
+  void list_marked(const std::uint64_t* marks, Index rows) {
+    places.resize(round_up(rows, 64) + 8);
+    with_simd([marks, rows, first = places.data()](auto /*width*/) {
+      using Eight = Vector<std::uint16_t, 16>::Type;
       std::uint16_t* next = first;
-      for (std::size_t i = 0; i < count; i += 8) {
-        std::uint64_t eight = 0;
-        std::memcpy(&eight, flag + i, sizeof(eight));
-        const std::uint64_t bits =
-            eight * 0x0102040810204080U >> 56U;  // Gathers each byte's low bit.
-        std::array<std::uint16_t, 8> found = kPlaces[bits];
-        for (auto& place : found) place += i;
-        std::memcpy(next, found.data(), sizeof(found));
-        next += std::popcount(bits);
+      for (Index row = 0; row < rows; row += 64) {
+        std::uint64_t all = marks[row / 64];
+        if (all == 0) continue;
+        Eight start = Eight{} + static_cast<std::uint16_t>(row);
+#pragma GCC unroll 8
+        for (int byte = 0; byte < 8; ++byte, all >>= 8U, start += 8) {
+          const Eight found = __builtin_bit_cast(Eight, kPlaces[all & 0xFFU]) + start;
+          std::memcpy(next, &found, sizeof(found));
+          next += std::popcount(all & 0xFFU);
+        }
       }
     });
   }
@@ -72,14 +100,16 @@ class CpuEngine final : public Engine {
       : context_(context),
         problem_(problem),
         length_(problem.blocks.block_length),
-        workers_(context.workers_within(context.resources().memory / 4, 48 * length_)) {}
+        workers_(context.workers_within(context.resources().memory / 4, 48 * length_)),
+        shard_(context.shard(problem.blocks)),
+        keeps_marks_(shard_.size() <= context.resources().memory),
+        marks_(keeps_marks_ ? ceil_div(shard_.size(), 64) : 0),
+        is_marked_(ceil_div(shard_.size(), length_)) {}
 
   void count(Range rows, std::span<std::int32_t> counts) override {
     for_blocks(rows, [&](Range block, Index number, Worker& worker) {
-      worker.flag(problem_, block);
-      counts[number] = with_simd([&](auto /*width*/) {
-        return std::accumulate(worker.flags.begin(), worker.flags.end(), 0);
-      });
+      counts[number] = worker.mark(problem_, block, marks_of(block, worker));
+      is_marked_[(block.begin - shard_.begin) / length_] = keeps_marks_ ? 1 : 0;
     });
   }
 
@@ -89,8 +119,10 @@ class CpuEngine final : public Engine {
     for_blocks(rows, [&](Range block, Index number, Worker& worker) {
       const Index count = counts[number];
       if (count == 0) return;
-      worker.flag(problem_, block);
-      worker.list_flagged();
+      std::uint64_t* marks = marks_of(block, worker);
+      if (is_marked_[(block.begin - shard_.begin) / length_] == 0)
+        worker.mark(problem_, block, marks);
+      worker.list_marked(marks, block.size());
       const std::uint16_t* places = worker.places.data();
       for (std::size_t c = 0; c < problem_.columns.size(); ++c) {
         const std::byte* stored =
@@ -100,8 +132,13 @@ class CpuEngine final : public Engine {
         with_opaque_type(problem_.column(c).dtype(), [&]<class T>(T /*type*/) {
           const auto* from = reinterpret_cast<const T*>(stored);
           T* to = reinterpret_cast<T*>(kept[c].data()) + starts[number];
+          // The processor's own prefetching stops at each page. Sparse rows would gain nothing.
+          const Index ahead = 16 * count < length_ ? 0 : 4 * kKiB / kBytes<T>;
 #pragma GCC unroll 4
-          for (Index i = 0; i < count; ++i) to[i] = from[places[i]];
+          for (Index i = 0; i < count; ++i) {
+            __builtin_prefetch(from + places[i] + ahead);
+            to[i] = from[places[i]];
+          }
         });
       }
       with_simd([=, indices = reinterpret_cast<Index*>(kept.back().data()) +
@@ -112,6 +149,12 @@ class CpuEngine final : public Engine {
   }
 
  private:
+  std::uint64_t* marks_of(Range block, Worker& worker) const {
+    if (keeps_marks_) return marks_.data() + (block.begin - shard_.begin) / 64;
+    worker.bits.resize(length_ / 64);
+    return worker.bits.data();
+  }
+
   template <class Visit>
   void for_blocks(Range rows, const Visit& visit) {
     context_.parallel(rows, 8 * length_, static_cast<int>(workers_.size()),
@@ -126,6 +169,11 @@ class CpuEngine final : public Engine {
   const Problem& problem_;
   Index length_;
   std::vector<Worker> workers_;
+  Range shard_;
+  /// If they fit, the marks of the counting pass spare the second its reading.
+  bool keeps_marks_;
+  Buffer<std::uint64_t> marks_;
+  std::vector<std::uint8_t> is_marked_;
 };
 
 }  // namespace

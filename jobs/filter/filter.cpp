@@ -45,6 +45,7 @@ class Filter final : public Job {
         4 * row_bytes * problem_.blocks.block_length + 32 * problem_.blocks.count(),
         "one block of rows, and the blocks' counts");
     problem_.window = context.window_length(problem_.blocks, row_bytes);
+    for (const DType dtype : types_) buffers_.emplace_back(problem_.window * dtype.bytes);
 
     context.findings().method = "count and gather";
     context.findings().shard = context.shard(problem_.blocks);
@@ -60,17 +61,14 @@ class Filter final : public Job {
     const auto& counts = count_kept();
     std::vector<Index> starts(counts.size() + 1);
     std::inclusive_scan(counts.begin(), counts.end(), starts.begin() + 1, std::plus(), Index{0});
-    std::vector<Buffer<std::byte>> buffers;
-    for (std::size_t c = 0; c < names_.size(); ++c) {
+    for (std::size_t c = 0; c < names_.size(); ++c)
       context_.declare(names_[c], types_[c], {starts.back()});
-      buffers.emplace_back(std::min(problem_.window, starts.back()) * types_[c].bytes);
-    }
     sweep(context_, "gather", problem_.blocks, [&](Range slice) {
       in_rounds(context_, slice, problem_.window, [&](Range rows) {
         const Range blocks = blocks_of(rows);
         Kept kept;
         for (std::size_t c = 0; c < names_.size(); ++c) {
-          kept.emplace_back(buffers[c].data(),
+          kept.emplace_back(buffers_[c].data(),
                             (starts[blocks.end] - starts[blocks.begin]) * types_[c].bytes);
         }
         if (!kept.back().empty())
@@ -143,6 +141,7 @@ class Filter final : public Job {
   /// Of the outputs.
   std::vector<std::string> names_;
   std::vector<DType> types_;
+  std::vector<Buffer<std::byte>> buffers_;
   std::unique_ptr<Engine> engine_;
 };
 

@@ -34,7 +34,7 @@ struct Case {
             {"distance", is_circular ? "circular" : "absolute"}};
   }
 
-  /// The rule in docs/agents.md, on another library's Philox.
+  /// The rule in docs/agents.md, one link at a time.
   [[nodiscard]] bool is_linked(std::uint32_t h, std::uint32_t j) const {
     if (always[j] != 0 || probability == 1) return true;
     const r123::Philox4x32::key_type key{

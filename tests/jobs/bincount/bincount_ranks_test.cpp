@@ -28,7 +28,7 @@ TEST(Bincount, CountsAndWeighsAnyNumberOfBins) {
     for (std::size_t i = 0; i < values.size(); ++i) {
       const auto bin = static_cast<std::size_t>(i < 9000 ? values[i] / 100 : values[i]);
       values[i] = static_cast<double>(bin);
-      weights[i] *= std::pow(10, powers[i]);
+      weights[i] *= i % 7 == 0 ? 0 : std::pow(10, i % 12000 < 7000 ? powers[i] / 10 : powers[i]);
       counts.resize(std::max(counts.size(), bin + 1));
       sums.resize(counts.size());
       sizes.resize(counts.size());

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <vector>
 
-#include "agents/model.hpp"
+#include "agents/cpu/links.hpp"
 #include "shardrun/simd.hpp"
 
 namespace shardrun::agents {
@@ -18,36 +18,6 @@ constexpr std::array<double, 10> kPowerOfTwo{
     0.6931471805599418,     1.0000000000000133};
 /// Weights below 2 to this power count as that, which is as good as 0 beside the largest.
 constexpr double kLeastExponent = -900;
-
-/// Groups are drawn side by side, until none has a link undecided. Returns whether any is linked.
-bool draw_links(const Network& given, Index agent, std::span<std::uint32_t> words) {
-  constexpr Index kAtOnce = 16;
-  const Network network = given;
-  std::uint32_t any = 0;
-  for (Index first = 0; 4 * first < std::ssize(words); first += kAtOnce) {
-    std::uint32_t linked[4][kAtOnce] = {};
-    std::uint32_t undecided[4][kAtOnce];
-    std::memset(undecided, 0xFF, sizeof(undecided));
-    std::uint32_t digit = 0;
-    for (std::uint64_t left = network.digits; left != 0; left <<= 1U, ++digit) {
-      std::uint32_t open = 0;
-      for (std::int32_t g = 0; g < kAtOnce; ++g) {
-        const Words draws = network.draw(agent, static_cast<std::int32_t>(first) + g, digit);
-#pragma GCC unroll 4
-        for (int i = 0; i < 4; ++i) {
-          compare_digit(draws.w[i], (left >> 63U) != 0, linked[i][g], undecided[i][g]);
-          open |= undecided[i][g];
-        }
-      }
-      if (open == 0) break;
-    }
-    for (Index word = 4 * first; word < std::min(4 * (first + kAtOnce), std::ssize(words));
-         ++word) {
-      any |= words[word] = network.settle(linked[word % 4][word / 4 - first], word);
-    }
-  }
-  return any != 0;
-}
 
 template <int kVectorBytes>
 struct Simd {
@@ -191,8 +161,7 @@ class CpuEngine final : public Engine {
 
  private:
   [[nodiscard]] double new_angle(const Updater& updater, std::span<std::uint32_t> words) const {
-    if (!with_simd([&](auto /*width*/) { return draw_links(network_, updater.agent, words); }))
-      return NAN;
+    if (!draw_links(network_, updater.agent, words)) return NAN;
     const double scale = sharpness(updater.confidence);
     const bool is_sharp = updater.confidence == 1 || population_.widest * scale > -kLeastExponent;
     const auto mean = population_.is_circular
