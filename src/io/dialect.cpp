@@ -34,6 +34,18 @@ bool may_group_thousands(std::string_view field, char mark) {
          std::all_of(field.begin() + at + 1, field.end(), is_digit);
 }
 
+/// Whether a line that holds no numbers seems to have been meant to.
+bool is_spoilt(std::string_view line) {
+  constexpr std::string_view kFullWidthDigit = "\xEF\xBC";
+  const bool starts_number = std::any_of(line.begin(), line.end(), [&](const char& letter) {
+    // A digit within a name, as in x1, is no sign of it.
+    return is_digit(letter) &&
+           (&letter == line.data() || (&letter)[-1] == ' ' || (&letter)[-1] == '$');
+  });
+  return starts_number || line.starts_with('#') || line.find(kFullWidthDigit) != kNone ||
+         trim(line) == "\"\"";
+}
+
 bool parse_range(std::string_view text, Range& range) {
   const auto whole = [](std::string_view digits, Index& value) {
     std::int32_t parsed = -1;
@@ -74,6 +86,12 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
     starts.push_back(cursor);
   }
   if (lines.empty()) return;
+  // A footer says nothing of the rows' layout.
+  const auto has_digit = [](std::string_view line) {
+    return std::any_of(line.begin(), line.end(), is_digit);
+  };
+  while (!has_digit(lines.back()) && std::any_of(lines.begin(), lines.end(), has_digit))
+    lines.pop_back();
   choose_separator(lines);
 
   std::vector<std::string_view> last;
@@ -84,6 +102,9 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
   for (; first_row < lines.size(); ++first_row) {
     split(lines[first_row], fields);
     if (!is_header(fields, last)) break;
+    // Below the names, a line of words may give units. Anything else is a spoilt row.
+    if (header.size() == last.size() && !header.back().empty() && is_spoilt(lines[first_row]))
+      break;
     // Of a title, names and units, the names are the first line that fills the most cells.
     const auto filled = [&](const std::vector<std::string_view>& cells) {
       return cells.size() > last.size()
@@ -103,6 +124,9 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
   field_count_ = std::ssize(fields);
   select(selector, header);
   if (decimal_comma_) settle_commas(cursor);
+  if (separator_ == ',' && field_count_ == 2 && header.size() != 2) {
+    refuse_lone_decimal_commas(std::span(lines).subspan(first_row), header.size() == 1);
+  }
 }
 
 void Dialect::choose_separator(const std::vector<std::string_view>& lines) {
@@ -212,6 +236,27 @@ void Dialect::select(const std::string& selector, const std::vector<std::string_
   } else if (!parse_range(selector, columns_) || columns_.empty() || columns_.end > field_count_) {
     refuse("{} has no column '{}'; give a name from its header, or a range within 0-{}", path_,
            excerpt(selector), field_count_ - 1);
+  }
+}
+
+/// One column with decimal commas looks like two columns of whole numbers.
+void Dialect::refuse_lone_decimal_commas(std::span<const std::string_view> rows,
+                                         bool has_one_name) const {
+  bool is_suspect = has_one_name;
+  for (const std::string_view row : rows) {
+    const std::string_view fraction =
+        trim(row).substr(std::min(trim(row).find(','), trim(row).size() - 1) + 1);
+    if (row.find('.') != kNone || !std::all_of(fraction.begin(), fraction.end(), is_digit)) return;
+    is_suspect = is_suspect || (fraction.size() > 1 && fraction.front() == '0');
+  }
+  const auto is_below_one = [](std::string_view row) {
+    return row.starts_with("0,") || row.starts_with("-0,");
+  };
+  if (is_suspect || (rows.size() > 2 && std::all_of(rows.begin(), rows.end(), is_below_one))) {
+    refuse(
+        "{}: '{}' may be one number with a decimal comma, or two; write decimal points, or name "
+        "both columns in a header",
+        path_, excerpt(rows.front()));
   }
 }
 

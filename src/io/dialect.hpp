@@ -44,6 +44,7 @@ class Dialect {
   [[nodiscard]] bool is_header(const std::vector<std::string_view>& fields,
                                const std::vector<std::string_view>& below) const;
   void select(const std::string& selector, const std::vector<std::string_view>& header);
+  void refuse_lone_decimal_commas(std::span<const std::string_view> rows, bool has_one_name) const;
   void settle_commas(TextCursor cursor);
 
   std::string path_;

@@ -44,6 +44,11 @@ TEST(DelimitedText, NamesWhatIsAmbiguousOrWrong) {
   EXPECT_THAT(refusal_for(",x,y\n0,1,2\n"), HasSubstr("index"));
   EXPECT_THAT(refusal_for("0,1,2\n0.5,0.1,0.2\n"), HasSubstr("pandas"));
   EXPECT_THAT(refusal_for("1,234;5\n2,500;6\n"), HasSubstr("thousands"));
+  EXPECT_THAT(refusal_for("seconds\n0,5\n1,25\n"), HasSubstr("decimal comma, or two"));
+  EXPECT_THAT(refusal_for("2,5\n1,025\n"), HasSubstr("decimal comma, or two"));
+  for (const std::string cell : {"about 0.5", "#DIV/0!", "\"\"", "０．５"}) {
+    EXPECT_THAT(refusal_for("seconds\n" + cell + "\n0.25\n1.5\n"), HasSubstr("line 2"));
+  }
   EXPECT_THAT(refusal_for("1,5;1.234\n"), HasSubstr("one mark"));
   EXPECT_THAT(refusal_for("1,2\n\n3,4,5\n"), HasSubstr("line 3"));
   EXPECT_THAT(refusal_for("1,,2\n3,4,5\n"), HasSubstr("line 1, column 1"));
