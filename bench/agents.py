@@ -11,7 +11,8 @@ TARGETS = {0.5: 15, 0.1: 8, 0.9: 8}
 
 
 def philox(counter: list[Array], seed: int) -> Array:
-    a, b, c, d = (word.astype(np.uint64) for word in np.broadcast_arrays(*counter))
+    words: Array = np.array(np.broadcast_arrays(*counter), dtype=np.uint64)
+    a, b, c, d = words
     low, high = seed % 2**32, seed >> 32
     for _ in range(10):
         first, second = a * 0xD2511F53, c * 0xCD9E8D57

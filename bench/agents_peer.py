@@ -1,4 +1,4 @@
-"""One step of agents in parallel Numba. As a script, it reads its inputs from the working folder."""
+"""One step of agents in parallel Numba. As a script, it reads the working folder's inputs."""
 
 from typing import Any
 

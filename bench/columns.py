@@ -123,7 +123,7 @@ def run_filter(bench: Bench) -> None:
         if not bench.wants(label):
             continue
         size = bench.size(rows)
-        columns = {
+        columns: dict[str, Array] = {
             "id": RANDOM.integers(2**40, size=size),
             "weight": RANDOM.random(size, dtype=np.float32),
             "layer": RANDOM.integers(1000, size=size, dtype=np.int32),

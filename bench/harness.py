@@ -110,7 +110,7 @@ class Bench:
         )
 
     def compare_process(self, label: str, words: Words, peer: str, script: Words) -> None:
-        """Whole processes: start, read, compute and write. The script runs in the scratch folder."""
+        """Time whole processes. The peer's script runs in the scratch folder."""
         if self.wants(label):
             ours = best_seconds(partial(execute, self.command(words)))
             theirs = best_seconds(partial(execute, [sys.executable, *script], self.folder))

@@ -36,12 +36,11 @@ def compare(bench: Bench, label: str, inputs: dict[str, Array], target: float) -
     require(our_error <= TOLERANCE, label)
 
     # FINUFFT gets its faster upsampling, and a looser tolerance wherever it is the more accurate.
+    freqs, amps, phases, times = (inputs[name] for name in NAMES)
     results = []
     for upsampling in (1.25, 2.0):
         for tolerance in TOLERANCE * np.logspace(0, 4, 9):
-            work = partial(
-                tones_peer.signal, *(inputs[name] for name in NAMES), tolerance, upsampling
-            )
+            work = partial(tones_peer.signal, freqs, amps, phases, times, tolerance, upsampling)
             if (error := error_of(work(), inputs)) >= our_error:
                 break
         results.append((best_seconds(work), error))

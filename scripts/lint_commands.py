@@ -1,23 +1,40 @@
-"""Rewrite CMake's compile commands for clang-tidy: one host command for each source."""
+"""Rewrite CMake's compile commands for clang-tidy.
+
+Nearly all of its time goes on the libraries' headers, so each target's sources are joined into
+one file that reads them once. Their private names must therefore differ within a namespace.
+"""
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 
-GCC_ONLY_FLAGS = (" -fno-tree-pre", " -fno-tree-ter", " -Wno-restrict")
+GCC_ONLY_FLAGS = ("-fno-tree-pre", "-fno-tree-ter", "-Wno-restrict")
 
 
 def main(source: Path, target: Path) -> None:
-    commands: dict[str, dict[str, str]] = {}
+    groups: dict[str, list[dict[str, str]]] = defaultdict(list)
     for entry in json.loads(source.read_text()):
+        flags, output = entry["command"].split(" -o ")
+        name = Path(output.split(".dir/")[0]).name
         # The CUDA sources are linted as the tests build them, for the host.
-        if Path(entry["command"].split()[0]).name == "nvcc":
+        if name == "shardrun_cuda":
             continue
-        for flag in GCC_ONLY_FLAGS:
-            entry["command"] = entry["command"].replace(flag, "")
-        commands[entry["file"]] = entry
+        # Highway includes such a file again for each SIMD target.
+        if "foreach_target.h" in Path(entry["file"]).read_text():
+            name += str(len(groups))
+        groups[name].append(entry | {"command": flags})
+
     target.parent.mkdir(exist_ok=True)
-    target.write_text(json.dumps(list(commands.values())))
+    commands = []
+    for name, entries in groups.items():
+        joined = target.parent.resolve() / f"{name}.cpp"
+        joined.write_text("".join(f'#include "{entry["file"]}"  // NOLINT\n' for entry in entries))
+        flags = " ".join(
+            word for word in entries[0]["command"].split(" ") if word not in GCC_ONLY_FLAGS
+        )
+        commands.append(entries[0] | {"command": f"{flags} -c {joined}", "file": str(joined)})
+    target.write_text(json.dumps(commands))
 
 
 if __name__ == "__main__":

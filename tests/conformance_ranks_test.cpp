@@ -7,7 +7,7 @@
 #include "support/files.hpp"
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::conformance_test {
 namespace {
 
 /// The generator's defaults, with the large ones cut to a twentieth.
@@ -159,4 +159,4 @@ INSTANTIATE_TEST_SUITE_P(Jobs, Conformance, testing::ValuesIn(subjects()), [](co
 });
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::conformance_test

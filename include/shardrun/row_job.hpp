@@ -98,6 +98,7 @@ class RowJob final : public Job {
     const Index window = context_.window_length(blocks_, kRowBytes);
     const cuda::DeviceArray<Out> out(device, window);
     std::vector<cuda::Column<T>> on_card;
+    on_card.reserve(kColumns);
     for (const Array& column : columns_)
       on_card.emplace_back(device, column, context_.shard(blocks_), window, 0);
     std::vector<T> scratch;

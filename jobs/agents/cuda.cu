@@ -34,17 +34,17 @@ struct SumShare {
     Share sums{HUGE_VAL, 0, 0};
     for (Index group = thread / count; group * kGroup < network.count; group += kShares) {
       const Words links = network.links(updater.agent, group);
-      const auto distance = [&](int word, int bit) {
+      const auto distance = [&](Index word, int bit) {
         const double plain = std::fabs(all.angles[group * kGroup + 32 * word + bit] - own);
         return ((links.w[word] >> bit) & 1U) == 0 ? HUGE_VAL
                                                   : (all.is_circular ? shorter_way(plain) : plain);
       };
       Share part{HUGE_VAL, 0, 0};
-      for (int word = 0; word < 4; ++word) {
+      for (Index word = 0; word < 4; ++word) {
         for (int bit = 0; bit < 32; ++bit)
           part.nearest = std::fmin(part.nearest, distance(word, bit));
       }
-      for (int word = 0; word < 4; ++word) {
+      for (Index word = 0; word < 4; ++word) {
         for (int bit = 0; bit < 32; ++bit) {
           const double weight = std::exp2((part.nearest - distance(word, bit)) * scale);
           part.sine += weight * all.sines[group * kGroup + 32 * word + bit];

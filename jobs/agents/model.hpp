@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <memory>
+#include <numbers>
 #include <span>
 
 #include "shardrun/context.hpp"
@@ -13,7 +14,7 @@ namespace shardrun::agents {
 
 /// One call of the generator gives one binary digit of the draws of this many links.
 inline constexpr Index kGroup = 128;
-inline constexpr double kTurn = 6.283185307179586;
+inline constexpr double kTurn = 2 * std::numbers::pi;
 
 /// Compares 32 draws with the probability, a binary digit at a time, from the highest.
 SHARDRUN_INLINE void compare_digit(std::uint32_t draws, bool digit, std::uint32_t& linked,
@@ -74,7 +75,7 @@ struct Population {
 
 /// A weight is 2^(−distance × sharpness). At C = 1, only the nearest keep any.
 SHARDRUN_PORTABLE inline double sharpness(double confidence) {
-  return confidence == 1 ? 1e300 : 1.4426950408889634 / (1 - confidence);
+  return confidence == 1 ? 1e300 : std::numbers::log2e / (1 - confidence);
 }
 
 /// For one angle or a SIMD vector of them.

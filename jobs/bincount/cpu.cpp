@@ -131,9 +131,9 @@ class Bucket {
   static constexpr int kBinBits = 15;
 
   template <bool kIsWeighted>
-  void put(const Block& block, std::size_t row) {
+  void put(const Block& block, std::size_t row, std::size_t expected) {
     if (size_ == bins_.size()) {
-      bins_.resize(size_ + size_ / 2 + 16);
+      bins_.resize(std::max(size_ + size_ / 2 + 16, expected));
       weights_.resize(kIsWeighted ? bins_.size() : 0);
     }
     // There are too many buckets for the processor to follow by itself.
@@ -151,8 +151,9 @@ class Bucket {
     if (size_ >= (sizeof(Bin) << kBinBits) / 128) {
       const Index first = bins_.front() >> kBinBits << kBinBits;
       const Index end = std::min(first + (1 << kBinBits), std::ssize(table));
+      // Real reads, as so many prefetches in a row would be dropped.
       for (Index bin = first; bin < end; bin += 64 / kBytes<Bin>)
-        __builtin_prefetch(&table[bin], 1, 2);
+        *reinterpret_cast<const volatile char*>(&table[bin]);
     }
     add_rows(table.data(), bins_.data(), weights_.data(), static_cast<Index>(size_));
     // Sorted values would otherwise leave every bucket holding the memory of a whole chunk.
@@ -226,13 +227,15 @@ class CpuEngine final : public Engine<Bin> {
       add_rows(own.data(), bins + copied, block.weights.data(), count - copied);
     }
 
-    void put_off(const Block& given) {
+    /// `rows` is about how many it will get, which spares the buckets most of their growing.
+    void put_off(const Block& given, Index rows) {
       const Block block = given;
       bins_needed = std::max(bins_needed, block.bins_needed);
       buckets.resize((bins_needed >> Bucket::kBinBits) + 1);
       Bucket* all = buckets.data();
+      const std::size_t expected = (rows + rows / 8) / buckets.size();
       for (std::size_t i = 0; i < block.bins.size(); ++i)
-        all[block.bins[i] >> Bucket::kBinBits].template put<kIsWeighted>(block, i);
+        all[block.bins[i] >> Bucket::kBinBits].template put<kIsWeighted>(block, i, expected);
     }
 
     void empty_quads() {
@@ -261,7 +264,8 @@ class CpuEngine final : public Engine<Bin> {
       Worker& worker = workers[number];
       for_pieces(some, length_, [&](Range rows) {
         const Block block = read_block(problem_, rows, worker.scratch);
-        block.bins_needed <= most_own_bins_ ? worker.add(block) : worker.put_off(block);
+        block.bins_needed <= most_own_bins_ ? worker.add(block)
+                                            : worker.put_off(block, chunk.size() / worker_count_);
       });
       context_.advance(static_cast<double>(some.size()));
     });

@@ -75,9 +75,8 @@ SHARDRUN_INLINE Summary<Widened<T>> summarise_fast(const T* values, Index count,
   for (Index at = 0; at < count; at += kLanes) {
 #pragma omp simd
     for (Index lane = 0; lane < kLanes; ++lane) {
-      const double rest =
-          static_cast<std::conditional_t<std::is_integral_v<T>, std::int32_t, double>>(
-              values[at + lane] - anchor);
+      using Gap = std::conditional_t<std::is_integral_v<T>, std::int32_t, double>;
+      const auto rest = static_cast<double>(static_cast<Gap>(values[at + lane] - anchor));
       differences[lane] += rest;
       squares[lane] += rest * rest;
     }

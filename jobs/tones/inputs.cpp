@@ -43,7 +43,7 @@ void Inputs::read_tones(const Arguments& arguments) {
 
 Array Inputs::per_tone(const Array& array, const char* option) {
   const Index count = freqs.size();
-  const Array matrix = array.squeezed(2);
+  Array matrix = array.squeezed(2);
   if (matrix.shape().size() == 2 && matrix.row_length() == count) {
     if (!output_shape.empty() && realisations != matrix.rows() && realisations != 1 &&
         matrix.rows() != 1) {

@@ -45,9 +45,10 @@ Timing::Timing(Context& context, std::span<const double> all, Index length)
         Survey survey;
         for (Index at = piece.begin; at < piece.end;) {
           const Index run = at / run_length;
+          const Index to_middle = runs / 2 - run;
           const Index end = std::min((run + 1) * run_length, piece.end);
-          const double drift = std::fma(static_cast<double>(runs / 2 - run), run_step,
-                                        anchor(run) - anchor(runs / 2));
+          const double drift =
+              std::fma(static_cast<double>(to_middle), run_step, anchor(run) - anchor(runs / 2));
           best_kernels().survey(times.subspan(at, end - at), anchor(run), step,
                                 at % run_length - run_length / 2, drift, survey);
           at = end;

@@ -5,7 +5,7 @@
 namespace shardrun::cuda {
 namespace {
 
-void check(cublasStatus_t status, const char* action) {
+void check_blas(cublasStatus_t status, const char* action) {
   if (status != CUBLAS_STATUS_SUCCESS) {
     fail("cuBLAS could not {}: {}", action, cublasGetStatusString(status));
   }
@@ -14,8 +14,8 @@ void check(cublasStatus_t status, const char* action) {
 }  // namespace
 
 Blas::Blas(cudaStream_t stream) {
-  check(cublasCreate(&handle_), "start");
-  check(cublasSetStream(handle_, stream), "take a stream");
+  check_blas(cublasCreate(&handle_), "start");
+  check_blas(cublasSetStream(handle_, stream), "take a stream");
 }
 
 void Blas::multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
@@ -25,10 +25,10 @@ void Blas::multiply(const std::int8_t* left, Index rows, const std::int8_t* righ
   const std::int32_t zero = 0;
   const auto m = static_cast<int>(rows);
   const auto k = static_cast<int>(length);
-  check(cublasGemmEx(handle_, CUBLAS_OP_T, CUBLAS_OP_N, m, static_cast<int>(columns), k, &one, left,
-                     CUDA_R_8I, k, right, CUDA_R_8I, k, &zero, out, CUDA_R_32I, m,
-                     CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT),
-        "multiply int8 matrices");
+  check_blas(cublasGemmEx(handle_, CUBLAS_OP_T, CUBLAS_OP_N, m, static_cast<int>(columns), k, &one,
+                          left, CUDA_R_8I, k, right, CUDA_R_8I, k, &zero, out, CUDA_R_32I, m,
+                          CUBLAS_COMPUTE_32I, CUBLAS_GEMM_DEFAULT),
+             "multiply int8 matrices");
 }
 
 }  // namespace shardrun::cuda

@@ -7,7 +7,7 @@
 namespace shardrun::cuda {
 namespace {
 
-void check(cufftResult status, const char* action) {
+void check_fft(cufftResult status, const char* action) {
   if (status != CUFFT_SUCCESS)
     fail("cuFFT could not {}: error {}", action, static_cast<int>(status));
 }
@@ -15,7 +15,7 @@ void check(cufftResult status, const char* action) {
 }  // namespace
 
 struct Fft::Plan {
-  explicit Plan(cudaStream_t on) : stream(on) { check(cufftCreate(&handle), "start"); }
+  explicit Plan(cudaStream_t on) : stream(on) { check_fft(cufftCreate(&handle), "start"); }
   ~Plan() {
     cudaStreamSynchronize(stream);  // Its transforms may still be running.
     cufftDestroy(handle);
@@ -28,22 +28,23 @@ struct Fft::Plan {
 Fft::Fft(Device& device, const std::vector<Index>& shape, Index batch)
     : plan_(std::make_unique<Plan>(device.stream())) {
   // The workspace comes from the device's pool, where it is counted.
-  check(cufftSetAutoAllocation(plan_->handle, 0), "start");
+  check_fft(cufftSetAutoAllocation(plan_->handle, 0), "start");
   std::vector<long long> lengths(shape.begin(), shape.end());
   std::size_t bytes = 0;
-  check(cufftMakePlanMany64(plan_->handle, static_cast<int>(lengths.size()), lengths.data(),
-                            nullptr, 1, 0, nullptr, 1, 0, CUFFT_Z2Z, batch, &bytes),
-        "plan a transform");
+  check_fft(cufftMakePlanMany64(plan_->handle, static_cast<int>(lengths.size()), lengths.data(),
+                                nullptr, 1, 0, nullptr, 1, 0, CUFFT_Z2Z, batch, &bytes),
+            "plan a transform");
   workspace_ = {device, static_cast<Index>(bytes)};
-  if (bytes > 0) check(cufftSetWorkArea(plan_->handle, workspace_.data()), "take its workspace");
-  check(cufftSetStream(plan_->handle, device.stream()), "take a stream");
+  if (bytes > 0)
+    check_fft(cufftSetWorkArea(plan_->handle, workspace_.data()), "take its workspace");
+  check_fft(cufftSetStream(plan_->handle, device.stream()), "take a stream");
 }
 
 Fft::~Fft() = default;
 
 void Fft::run(Cell* grids) const {
   auto* data = reinterpret_cast<cufftDoubleComplex*>(grids);
-  check(cufftExecZ2Z(plan_->handle, data, data, CUFFT_INVERSE), "transform");
+  check_fft(cufftExecZ2Z(plan_->handle, data, data, CUFFT_INVERSE), "transform");
 }
 
 }  // namespace shardrun::cuda

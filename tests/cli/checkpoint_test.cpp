@@ -2,7 +2,7 @@
 
 #include "support/command.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::checkpoint_test {
 namespace {
 
 using testing::HasSubstr;
@@ -82,4 +82,4 @@ TEST_F(Checkpoints, AreRefusedIfForeignDamagedOrInUse) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::checkpoint_test

@@ -7,7 +7,7 @@
 
 #include "shardrun/job.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::command_test {
 namespace {
 
 using testing::ElementsAre;
@@ -244,4 +244,4 @@ TEST_F(Command, HelpHasExamples) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::command_test

@@ -6,7 +6,7 @@
 #include "support/files.hpp"
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::binary_test {
 namespace {
 
 using testing::ElementsAre;
@@ -98,4 +98,4 @@ TEST(Vecs, ReadsRowsAndChecksTheirLengths) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::binary_test

@@ -4,7 +4,7 @@
 #include "support/files.hpp"
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::text_test {
 namespace {
 
 using testing::ElementsAre;
@@ -85,4 +85,4 @@ TEST(Lines, FindsAnyLineWithoutItsEnding) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::text_test

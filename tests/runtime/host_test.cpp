@@ -4,7 +4,7 @@
 
 #include "support/files.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::host_test {
 namespace {
 
 TEST(Host, CountsTheLimitsOfCgroupsAndTheirAncestors) {
@@ -37,4 +37,4 @@ TEST(Host, SharesCoresAmongTheRanksThatMayUseThem) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::host_test

@@ -2,7 +2,7 @@
 
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::options_test {
 namespace {
 
 template <class T>
@@ -39,4 +39,4 @@ TEST(Options, RefuseValuesThatParseOnlyInPart) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::options_test

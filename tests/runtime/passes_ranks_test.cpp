@@ -8,7 +8,7 @@
 #include "shardrun/collect.hpp"
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::passes_test {
 namespace {
 
 /// A context with three threads and little memory.
@@ -115,4 +115,4 @@ TEST(Placement, GivesRanksTheirOwnCardsOrMergesOverMpi) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::passes_test

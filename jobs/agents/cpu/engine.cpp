@@ -12,10 +12,12 @@ namespace shardrun::agents {
 namespace {
 
 /// 2^r for |r| ≤ ½, to 2e-14, from the highest power down. It matches at the Chebyshev nodes.
+// NOLINTBEGIN(modernize-use-std-numbers): one is near ln 2, but must not be it
 constexpr std::array<double, 10> kPowerOfTwo{
     1.0204903651952689e-07, 1.3259675766161839e-06, 1.5252679058983774e-05, 0.0001540343361513708,
     0.0013333558187465905,  0.009618129194116096,   0.05550410866477537,    0.24022650695639752,
     0.6931471805599418,     1.0000000000000133};
+// NOLINTEND(modernize-use-std-numbers)
 /// Weights below 2 to this power count as that, which is as good as 0 beside the largest.
 constexpr double kLeastExponent = -900;
 

@@ -8,7 +8,7 @@
 #include "shardrun/philox.hpp"
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::agents_test {
 namespace {
 
 using testing::HasSubstr;
@@ -221,4 +221,4 @@ TEST(Agents, RefuseBadInputsAndTakeNone) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::agents_test

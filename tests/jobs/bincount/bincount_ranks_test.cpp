@@ -2,7 +2,7 @@
 
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::bincount_test {
 namespace {
 
 using testing::ElementsAre;
@@ -96,4 +96,4 @@ TEST(Bincount, RefusesAValueByItsRow) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::bincount_test

@@ -4,7 +4,7 @@
 
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::filter_test {
 namespace {
 
 using testing::ElementsAre;
@@ -94,4 +94,4 @@ TEST(Filter, RefusesBadConditionsAndColumns) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::filter_test

@@ -4,7 +4,7 @@
 
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::reduce_test {
 namespace {
 
 using testing::ElementsAre;
@@ -118,7 +118,7 @@ TEST(Reduce, TreatsNanAndInfinityAsNumPyDoes) {
 
 TEST(Reduce, TakesEachColumnOverTheFirstAxis) {
   for (const Index width : {3, 35}) {
-    const auto values = random_values(2100 * 2 * width, -1, 5, 1);
+    const auto values = random_values(width * 2100 * 2, -1, 5, 1);
     const Array array = Array::of("x", {2100, 2, width}, values);
     const Index last = 2 * width - 1;
     std::vector<double> own(2100);
@@ -128,4 +128,4 @@ TEST(Reduce, TakesEachColumnOverTheFirstAxis) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::reduce_test

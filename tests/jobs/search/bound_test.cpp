@@ -7,7 +7,7 @@
 #include "search/cpu/worker.hpp"
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::bound_test {
 namespace {
 
 using namespace search;
@@ -151,4 +151,4 @@ TEST(SearchScore, AgreesWithLongDouble) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::bound_test

@@ -5,7 +5,7 @@
 #include "jobs/search/reference.hpp"
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::search_test {
 namespace {
 
 using testing::HasSubstr;
@@ -365,4 +365,4 @@ TEST(Search, GeneratesTheSameGalleryOnAnyRanks) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::search_test

@@ -6,7 +6,7 @@
 
 #include "support/jobs.hpp"
 
-namespace shardrun::test {
+namespace shardrun::test::tones_test {
 namespace {
 
 using testing::HasSubstr;
@@ -372,7 +372,7 @@ TEST(Tones, DividesUnsortedTimesByValueWhenThatIsCheapest) {
 TEST(Tones, GivesAMaskItsVariance) {
   // −20 dB a decade from 1e-6 at 100 Hz, −10 dB a decade, and then flat.
   const Values rows{100, -60, 1e3, -80, 1e4, -90, 1e5, -90};
-  const double integral = 1e-2 * (1e-2 - 1e-3) + 1e-5 * std::log(10) + 1e-9 * 9e4;
+  const double integral = 1e-2 * (1e-2 - 1e-3) + 1e-5 * std::numbers::ln10 + 1e-9 * 9e4;
   const Arguments arguments{{"mask", Array::of("mask", {4, 2}, rows)},
                             {"count", Index{500}},
                             {"seed", Index{3}},
@@ -413,7 +413,7 @@ TEST(Tones, RefusesBadInputsByName) {
     EXPECT_THAT(refusal(name, Array::of("spoilt", {60}, spoilt)),
                 testing::ContainsRegex("spoilt, row.* 59"));
   }
-  const auto mask_refusal = [](Values rows) {
+  const auto mask_refusal = [](const Values& rows) {
     const Shape shape{std::ssize(rows) / 2, 2};
     const Arguments arguments{{"mask", Array::of("mask", shape, rows)},
                               {"times", Array::of<double>("t", {1}, {0})}};
@@ -425,4 +425,4 @@ TEST(Tones, RefusesBadInputsByName) {
 }
 
 }  // namespace
-}  // namespace shardrun::test
+}  // namespace shardrun::test::tones_test
