@@ -1,5 +1,6 @@
 #include "runtime/host.hpp"
 
+#include <omp.h>
 #include <sched.h>
 #include <unistd.h>
 
@@ -77,6 +78,12 @@ Host Host::inspect(const std::string& root) {
   cpu_set_t allowed;
   CPU_ZERO(&allowed);
   sched_getaffinity(0, sizeof(allowed), &allowed);
+  // With OMP_PROC_BIND set, OpenMP has already bound this thread to the first of its places.
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    std::vector<int> cores(omp_get_place_num_procs(place));
+    omp_get_place_proc_ids(place, cores.data());
+    for (const int core : cores) CPU_SET(core, &allowed);
+  }
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &allowed)) host.cores.push_back(core);
   }

@@ -160,6 +160,18 @@ TEST_F(Command, ReportsTheRun) {
   EXPECT_GT(report["per_rank"][1]["peak_memory"], 0);
 }
 
+TEST_F(Command, UsesAllItsCoresDespiteDefaultBindings) {
+  const auto threads = [&](const std::string& launcher) {
+    ok(launcher + search + "--out r --overwrite");
+    return nlohmann::json::parse(folder.read("r/report.json"))["threads"];
+  };
+  EXPECT_EQ(threads("OMP_PROC_BIND=true "), threads(""));
+  EXPECT_EQ(threads("mpirun -n 1 --bind-to hwthread "), 1);
+  if (ok("mpirun --version").find(" 4.") != std::string::npos) {
+    EXPECT_EQ(threads("mpirun -n 1 "), threads(""));
+  }
+}
+
 TEST_F(Command, StaysWithinItsMemoryCap) {
   ok("shardrun generate search --rows 2e5 --queries 20 --out d");
   const auto peak = [&](const std::string& options) {
