@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "agents/agents.hpp"
 #include "bincount/bincount.hpp"

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <fmt/core.h>
+#if FMT_VERSION >= 110000  // fmt::format has moved.
+#include <fmt/format.h>
+#endif
 
 #include <cstdint>
 #include <stdexcept>

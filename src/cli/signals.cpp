@@ -1,6 +1,6 @@
 #include "cli/signals.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <semaphore.h>
 #include <unistd.h>
 

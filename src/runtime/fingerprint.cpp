@@ -1,6 +1,7 @@
 #include "runtime/fingerprint.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "io/records.hpp"
 #include "io/text.hpp"
