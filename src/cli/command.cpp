@@ -30,9 +30,9 @@ int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
       const char* kind = error.status() == Status::Stopped ? "" : "error: ";
       std::cerr << fmt::format("shardrun: {}{}\n", kind, printable(error.what()));
     }
-    return static_cast<int>(error.status());
+    return cli::settle_status(static_cast<int>(error.status()));
   }
-  return 0;
+  return cli::settle_status(0);
 }
 
 }  // namespace shardrun

@@ -18,6 +18,7 @@ namespace {
 struct Ending {
   sem_t raised{};
   std::atomic<int> signal = 0;
+  std::atomic<int> settled_status = -1;
   std::atomic<bool> can_stop = false;
   std::atomic<bool> stop = false;
   std::mutex mutex;
@@ -31,6 +32,7 @@ Ending& ending() {
 
 /// A handler may do very little, so it wakes a thread for the rest.
 extern "C" void on_signal(int signal) {
+  if (ending().settled_status >= 0) _exit(ending().settled_status);
   if (ending().can_stop && (signal == SIGUSR2 || signal == SIGTERM)) {
     ending().stop = true;
     return;
@@ -78,6 +80,11 @@ void handle_signals(bool can_stop) {
 
 const std::atomic<bool>* stop_request() {
   return &ending().stop;
+}
+
+int settle_status(int status) {
+  ending().settled_status = status;
+  return status;
 }
 
 void remove_on_signal(const std::string& folder) {

@@ -11,6 +11,10 @@ void handle_signals(bool can_stop);
 
 const std::atomic<bool>* stop_request();
 
+/// The run is over, so a signal now only ends the process with `status`, which this returns.
+/// mpirun sends one to the other ranks as soon as the first exits with a failure.
+int settle_status(int status);
+
 /// Names that folder; an empty path names none.
 void remove_on_signal(const std::string& folder);
 
