@@ -59,7 +59,7 @@ class RowJob final : public Job {
       Step step{function_, {}, out.data()};
       for (std::size_t c = 0; c < kColumns; ++c) {
         const auto values = columns_[c].elements(rows, scratch[worker][c]);
-        require_finite(c, rows, values);
+        if constexpr (std::is_floating_point_v<T>) columns_[c].require_finite(rows.begin, values);
         step.columns[c] = values.data();
       }
       for (Index i = 0; i < rows.size(); ++i) step(i);
@@ -88,10 +88,6 @@ class RowJob final : public Job {
   static constexpr Index kBlockRows = 1024;
   static constexpr Index kRowBytes = kColumns * sizeof(T) + sizeof(Out);
 
-  void require_finite(std::size_t column, Range rows, std::span<const T> values) const {
-    if constexpr (std::is_floating_point_v<T>) columns_[column].require_finite(rows.begin, values);
-  }
-
 #if SHARDRUN_HAS_GPU_CODE
   void run_on_gpu() {
     cuda::Device& device = cuda::device_of(context_);
@@ -106,7 +102,9 @@ class RowJob final : public Job {
       in_rounds(context_, slice, window, [&](Range rows) {
         Step step{function_, {}, out.data()};
         for (std::size_t c = 0; c < kColumns; ++c) {
-          require_finite(c, rows, columns_[c].elements(rows, scratch));
+          if constexpr (std::is_floating_point_v<T>) {
+            columns_[c].require_finite(rows.begin, columns_[c].elements(rows, scratch));
+          }
           step.columns[c] = on_card[c].elements(rows);
         }
         cuda::for_each(device, rows.size(), step);
