@@ -27,6 +27,7 @@ find_package(MPI REQUIRED COMPONENTS CXX)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 find_package(cxxopts 3.1 REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
 find_package(fmt 9 REQUIRED)
 find_package(hwy 1.0.3 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
@@ -70,7 +71,7 @@ target_compile_definitions(shardrun_library PRIVATE SHARDRUN_VERSION="${PROJECT_
 target_compile_options(shardrun_library PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 target_link_libraries(shardrun_library
   PUBLIC MPI::MPI_CXX fmt::fmt
-  PRIVATE OpenMP::OpenMP_CXX Threads::Threads shardrun_simd nlohmann_json::nlohmann_json
+  PRIVATE OpenMP::OpenMP_CXX Threads::Threads shardrun_simd nlohmann_json::nlohmann_json Eigen3::Eigen
           ${FFTW_LIBRARY} ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
 
@@ -79,7 +80,8 @@ set_source_files_properties(jobs/search/cpu/kernels.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>)
 # These need only agree with the GPU within a tolerance, so they may fuse.
 # -fno-tree-ter keeps g++ from undoing the interleaving of their polynomials.
-set_source_files_properties(jobs/agents/cpu/engine.cpp jobs/tones/cpu/kernels.cpp PROPERTIES
+set_source_files_properties(jobs/agents/cpu/engine.cpp jobs/tones/cpu/kernels.cpp
+  jobs/cholesky/cpu.cpp jobs/gaussian/cpu.cpp jobs/limber/cpu.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=fast;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>")
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)

@@ -6,7 +6,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 import agents
+import cholesky
 import columns
+import gaussian
+import limber
 import search
 import tones
 from harness import Bench
@@ -16,12 +19,16 @@ JOBS = {
     "search-shapes": search.run_other_shapes,
     "tones": tones.run_targets,
     "tones-shapes": tones.run_other_shapes,
+    "gaussian": gaussian.run_targets,
+    "gaussian-shapes": gaussian.run_other_shapes,
+    "cholesky": cholesky.run,
+    "limber": limber.run,
     "agents": agents.run,
     "bincount": columns.run_bincount,
     "reduce": columns.run_reduce,
     "filter": columns.run_filter,
 }
-PEERS = ("numpy", "faiss-cpu", "finufft", "numba", "boost-histogram")
+PEERS = ("numpy", "faiss-cpu", "finufft", "numba", "boost-histogram", "scipy", "scikit-learn")
 
 
 def main() -> int:

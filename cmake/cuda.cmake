@@ -50,7 +50,7 @@ target_compile_options(shardrun_cuda PUBLIC
 # Under nvcc, fmt 9 turns constexpr off in some functions and still needs it in others.
 target_compile_definitions(shardrun_cuda PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
 target_link_libraries(shardrun_cuda PUBLIC CUDA::cudart
-  PRIVATE shardrun_cuda_settings CUDA::cublas CUDA::cufft ${NCCL_LIBRARY})
+  PRIVATE shardrun_cuda_settings CUDA::cublas CUDA::cufft CUDA::cusolver ${NCCL_LIBRARY})
 install(TARGETS shardrun_cuda EXPORT shardrun-cuda-targets)
 install(EXPORT shardrun-cuda-targets NAMESPACE shardrun:: DESTINATION ${package_folder})
 set(shardrun_WITH_CUDA ON)

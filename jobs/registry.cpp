@@ -3,7 +3,10 @@
 
 #include "agents/agents.hpp"
 #include "bincount/bincount.hpp"
+#include "cholesky/cholesky.hpp"
 #include "filter/filter.hpp"
+#include "gaussian/gaussian.hpp"
+#include "limber/limber.hpp"
 #include "reduce/reduce.hpp"
 #include "search/search.hpp"
 #include "shardrun/job.hpp"
@@ -15,10 +18,13 @@ const std::vector<JobEntry>& builtin_jobs() {
   static const std::vector<JobEntry> jobs{
       {search::job_spec(), search::generator_spec()},
       {tones::job_spec(), tones::generator_spec()},
+      {gaussian::job_spec(), gaussian::generator_spec()},
+      {cholesky::job_spec(), cholesky::generator_spec()},
       {agents::job_spec(), agents::generator_spec()},
       {bincount::job_spec(), bincount::generator_spec()},
       {reduce::job_spec(), reduce::generator_spec()},
       {filter::job_spec(), filter::generator_spec()},
+      {limber::job_spec(), limber::generator_spec()},
   };
   return jobs;
 }

@@ -120,8 +120,33 @@ class Array {
     return values;
   }
 
+  /// Some elements as float64, or one.
+  [[nodiscard]] std::vector<double> values(Range range) const {
+    std::vector<double> wide(range.size());
+    copy_to(range.begin, std::span(wide));
+    return wide;
+  }
+  [[nodiscard]] double value(Index element) const {
+    double wide = 0;
+    copy_to(element, std::span(&wide, 1));
+    return wide;
+  }
+
+  /// Like `values`, but it refuses NaN and infinity.
+  [[nodiscard]] std::vector<double> finite_values(Range range) const {
+    std::vector<double> wide = values(range);
+    require_finite(range.begin, std::span(wide));
+    return wide;
+  }
+  [[nodiscard]] std::vector<double> finite_values() const { return finite_values({0, size()}); }
+
   void copy_to(Source::Destination destination) const {
     if (size() > 0) source_->copy({0, size()}, destination);
+  }
+
+  template <class T>
+  void copy_to(Index first, std::span<T> destination) const {
+    if (!destination.empty()) source_->copy({first, first + std::ssize(destination)}, destination);
   }
 
   /// Starts moving a row towards the cache, if it is stored in one piece.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "shardrun/check.hpp"
 #include "shardrun/context.hpp"
 #include "shardrun/options.hpp"
 
@@ -18,6 +19,13 @@ class Job {
   virtual void prepare() {}
   /// One whole computation with its merge. Nothing carries over from one call to the next.
   virtual void run() = 0;
+
+  /// On the root, after the last run: checks a sample of the outputs by plain arithmetic, in a few
+  /// milliseconds. Every CUDA run does this, and so does `doctor`.
+  virtual void check_outputs(const Outputs& /*outputs*/, Sample& /*sample*/) const {}
+  /// The same on every rank, for outputs in which no one block shows: it has the backend work out a
+  /// block of the shard again, and checks that.
+  virtual void check_shard(Sample& /*sample*/) {}
 
   /// The name of the table that `present` fills; empty if the outputs read best as plain arrays.
   [[nodiscard]] virtual std::string table_name() const { return {}; }

@@ -46,6 +46,8 @@ struct Option {
   Index most = std::numeric_limits<Index>::max();
   /// Whether an array option takes "-" for requests on standard input.
   bool takes_requests = false;
+  /// Whether an array option takes a plain number too.
+  bool takes_number = false;
 };
 
 inline Option required_array(const char* name, const char* help) {

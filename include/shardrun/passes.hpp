@@ -29,6 +29,13 @@ void write_together(Context& context, const std::string& name, Index first,
   }
 }
 
+/// For a map with several outputs: calls `step` on each `window` of this rank's indices, as often
+/// on every rank, so that it may call `write_together`.
+inline void map_windows(Context& context, const std::string& name, const Blocks& blocks,
+                        Index window, const std::function<void(Range)>& step) {
+  sweep(context, name, blocks, [&](Range slice) { in_rounds(context, slice, window, step); });
+}
+
 /// Writes the output `name`, with `row_length` elements for each index.
 /// `compute(indices, worker, rows)` fills one block's rows.
 template <class T, class Compute>
@@ -36,17 +43,15 @@ void map(Context& context, const Blocks& blocks, const std::string& name, Index 
          Compute&& compute) {
   const Index window = context.window_length(blocks, row_length * kBytes<T>);
   std::vector<T> rows;
-  sweep(context, name, blocks, [&](Range slice) {
-    in_rounds(context, slice, window, [&](Range own) {
-      rows.resize(own.size() * row_length);
-      context.parallel(own, blocks.block_length, context.resources().threads,
-                       [&](Range indices, int worker) {
-                         compute(indices, worker,
-                                 std::span(rows).subspan((indices.begin - own.begin) * row_length,
-                                                         indices.size() * row_length));
-                       });
-      write_together<T>(context, name, own.begin * row_length, rows);
-    });
+  map_windows(context, name, blocks, window, [&](Range own) {
+    rows.resize(own.size() * row_length);
+    context.parallel(own, blocks.block_length, context.resources().threads,
+                     [&](Range indices, int worker) {
+                       compute(indices, worker,
+                               std::span(rows).subspan((indices.begin - own.begin) * row_length,
+                                                       indices.size() * row_length));
+                     });
+    write_together<T>(context, name, own.begin * row_length, rows);
   });
 }
 

@@ -31,4 +31,30 @@ void Blas::multiply(const std::int8_t* left, Index rows, const std::int8_t* righ
              "multiply int8 matrices");
 }
 
+void Blas::multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
+                    bool adds) const {
+  // cuBLAS sees each matrix transposed, and so takes the two in the other order.
+  const double one = 1;
+  const double kept = adds ? 1 : 0;
+  check_blas(
+      cublasDgemm(handle_, CUBLAS_OP_N, CUBLAS_OP_N, static_cast<int>(out.columns),
+                  static_cast<int>(out.rows), static_cast<int>(left.columns), &one, right.data,
+                  static_cast<int>(right.stride), left.data, static_cast<int>(left.stride), &kept,
+                  out.data, static_cast<int>(out.stride)),
+      "multiply matrices");
+}
+
+void Blas::substitute(const DeviceArray<double*>& factors, Index dims,
+                      const DeviceArray<double*>& rhs, Index columns, bool backward) const {
+  // Transposed, L·X = B is Xᵀ·U = Bᵀ.
+  const double one = 1;
+  const auto n = static_cast<int>(dims);
+  const auto m = static_cast<int>(columns);
+  check_blas(
+      cublasDtrsmBatched(handle_, CUBLAS_SIDE_RIGHT, CUBLAS_FILL_MODE_UPPER,
+                         backward ? CUBLAS_OP_T : CUBLAS_OP_N, CUBLAS_DIAG_NON_UNIT, m, n, &one,
+                         factors.data(), n, rhs.data(), m, static_cast<int>(rhs.size())),
+      "solve triangular systems");
+}
+
 }  // namespace shardrun::cuda

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "shardrun/portable.hpp"
+#include "shardrun/cuda/device.hpp"
 
 namespace shardrun::cuda {
 
@@ -18,6 +18,11 @@ class Blas {
   /// See Device::multiply.
   void multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
                 Index length, std::int32_t* out) const;
+  void multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
+                bool adds) const;
+  /// See Device::substitute.
+  void substitute(const DeviceArray<double*>& factors, Index dims, const DeviceArray<double*>& rhs,
+                  Index columns, bool backward) const;
 
  private:
   cublasHandle_t handle_ = nullptr;

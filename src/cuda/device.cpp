@@ -6,6 +6,7 @@
 #include "cuda/blas.hpp"
 #include "cuda/check.hpp"
 #include "cuda/nccl.hpp"
+#include "cuda/solver.hpp"
 
 namespace shardrun::cuda {
 
@@ -24,6 +25,7 @@ Device::Device(const Card& card, Team& team) : team_(team) {
 
 Device::~Device() {
   nccl_.reset();
+  solver_.reset();
   blas_.reset();
   cudaStreamSynchronize(stream_);
   cudaMemPoolDestroy(pool_);
@@ -70,8 +72,28 @@ void Device::copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind 
 
 void Device::multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
                       Index length, std::int32_t* out) {
+  blas().multiply(left, rows, right, columns, length, out);
+}
+
+void Device::multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
+                      bool adds) {
+  blas().multiply(left, right, out, adds);
+}
+
+std::vector<int> Device::factorise(double* matrices, Index dims, Index count) {
+  if (!solver_) solver_ = std::make_unique<Solver>(*this);
+  return solver_->factorise(matrices, dims, count);
+}
+
+void Device::substitute(double* factors, Index dims, Index count, double* rhs, Index columns,
+                        bool backward) {
+  blas().substitute(addresses_of(*this, factors, dims * dims, count), dims,
+                    addresses_of(*this, rhs, dims * columns, count), columns, backward);
+}
+
+Blas& Device::blas() {
   if (!blas_) blas_ = std::make_unique<Blas>(stream_);
-  blas_->multiply(left, rows, right, columns, length, out);
+  return *blas_;
 }
 
 void Device::sum(std::span<double> on_card) {

@@ -57,6 +57,8 @@ Arguments::Value parse(const Option& option, const std::string& text) {
       return value;
     }
     case Kind::Array:
+      if (double number = 0; option.takes_number && parse_number(text, number))
+        return Array::of(text, {}, std::vector{number});
       if (text != "-") return Array::open(text);
       if (!option.takes_requests)
         refuse("--{} cannot read standard input; name a file", option.name);

@@ -3,7 +3,9 @@
 namespace shardrun {
 
 void write_copy(Context& context, const std::string& name, const Array& array) {
-  const Blocks blocks{array.size(), 512};
+  // Whole rows, as a formula works them out.
+  const Index row = array.shape().size() > 1 ? std::max<Index>(array.shape().back(), 1) : 1;
+  const Blocks blocks{array.size(), round_up(512, row)};
   context.declare(name, array.dtype(), array.shape());
   context.begin_stage(name, static_cast<double>(context.shard(blocks).size()));
   map<std::byte>(context, blocks, name, array.dtype().bytes,

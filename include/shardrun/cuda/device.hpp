@@ -16,9 +16,19 @@ namespace shardrun::cuda {
 
 class Blas;
 class Nccl;
+class Solver;
 
 /// The dimensions of an int8 product, and so its matrices' rows, are multiples of this.
 inline constexpr Index kProductGrain = 16;
+
+/// In C order, with rows `stride` elements apart.
+template <class T>
+struct Matrix {
+  T* data;
+  Index rows;
+  Index columns;
+  Index stride;
+};
 
 class Device final : public Gpu {
  public:
@@ -59,6 +69,16 @@ class Device final : public Gpu {
   /// out[j × rows + i] = left row i · right row j, on the tensor cores.
   void multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
                 Index length, std::int32_t* out);
+  /// out = left·right, or out += that, in float64: on the tensor cores of a card that has such.
+  void multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
+                bool adds);
+
+  /// Puts the Cholesky factor in the lower triangle of each of `count` symmetric matrices, and
+  /// spoils the other. It waits, and returns nonzero for each matrix that has no factor.
+  std::vector<int> factorise(double* matrices, Index dims, Index count);
+  /// Solves L·X = B, or Lᵀ·X = B if `backward`, in place, for each factor and its [dims, columns].
+  void substitute(double* factors, Index dims, Index count, double* rhs, Index columns,
+                  bool backward);
 
   /// Collective: sends `sent` to rank `to`, and fills `received` from rank `from`. Either rank may
   /// be Team::kNobody. It goes over NCCL once connected, and otherwise through the hosts.
@@ -68,11 +88,13 @@ class Device final : public Gpu {
 
  private:
   void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const;
+  Blas& blas();
 
   Team& team_;
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
   std::unique_ptr<Blas> blas_;
+  std::unique_ptr<Solver> solver_;
   std::unique_ptr<Nccl> nccl_;
   Index used_bytes_ = 0;
   Index peak_bytes_ = 0;

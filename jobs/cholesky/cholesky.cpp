@@ -1,0 +1,242 @@
+// The job's options and flow.
+#include "cholesky/cholesky.hpp"
+
+#include <numeric>
+#include <optional>
+#include <utility>
+
+#include "cholesky/factoriser.hpp"
+#include "cholesky/matrices.hpp"
+#include "shardrun/buffer.hpp"
+#include "shardrun/generator.hpp"
+#include "shardrun/random.hpp"
+
+namespace shardrun::cholesky {
+namespace {
+
+/// One output's rows for a window of matrices. They are worked out in float64 and stored as `Out`.
+template <class Out>
+class Window {
+ public:
+  Window() = default;
+  Window(Index matrices, Index length, int workers) : length_(length), values_(matrices * length) {
+    for (int worker = 0; worker < workers && !kIsWide; ++worker) wide_.emplace_back(length);
+  }
+
+  double* place(Index slot, int worker) const {
+    if constexpr (kIsWide) return values_.data() + slot * length_;
+    return wide_[worker].data();
+  }
+  void keep(Index slot, const double* placed) const {
+    if constexpr (!kIsWide) std::copy_n(placed, length_, values_.data() + slot * length_);
+  }
+  void write(Context& context, const char* name, Range matrices) const {
+    write_together<Out>(context, name, matrices.begin * length_,
+                        {values_.data(), static_cast<std::size_t>(matrices.size() * length_)});
+  }
+
+ private:
+  static constexpr bool kIsWide = std::is_same_v<Out, double>;
+  Index length_ = 0;
+  Buffer<Out> values_;
+  std::vector<Buffer<double>> wide_;
+};
+
+template <class Out>
+class Cholesky final : public Job {
+ public:
+  Cholesky(Context& context, const Arguments& arguments)
+      : context_(context), matrices_(arguments.get<Array>("matrices").squeezed(3)) {
+    const Shape& shape = matrices_.shape();
+    if (shape.size() < 2 || shape.size() > 3 || shape.back() != shape.end()[-2] ||
+        shape.back() == 0)
+      refuse("{} is {}; --matrices needs [B, D, D] or [D, D]", matrices_.name(),
+             format_shape(shape));
+    batch_shape_.assign(shape.begin(), shape.end() - 2);
+    sizes_ = {element_count(batch_shape_), shape.back()};
+    context.findings().inputs = {fmt::format("matrices: {0} of {1} × {1} from {2}", sizes_.count,
+                                             sizes_.dims, matrices_.name())};
+    if (arguments.has("rhs")) take_rhs(arguments.get<Array>("rhs"));
+    factoriser_ = make_factoriser(context, sizes_);
+    context.findings().method = context.resources().gpu != nullptr ? "cusolver" : "panels";
+    context.findings().shard = context.shard(factoriser_->blocks());
+
+    const int threads = context.resources().threads;
+    window_ = context.window_length(factoriser_->blocks(), sizes_.bytes_each() + 8);
+    factors_ = {window_, sizes_.dims * sizes_.dims, threads};
+    solutions_ = {window_, sizes_.dims * sizes_.columns, threads};
+    scratch_.resize(threads);
+  }
+
+  void run() override {
+    context_.declare("factor", kDType<Out>, matrices_.shape());
+    context_.declare("logdet", kDType<double>, batch_shape_);
+    if (rhs_) context_.declare("solution", kDType<Out>, rhs_->shape());
+    context_.begin_stage("cholesky", static_cast<double>(context_.findings().shard.size()));
+    map_windows(context_, "matrices", factoriser_->blocks(), window_, [&](Range own) {
+      std::vector<double> logdets(own.size());
+      const auto place = [&](Index i, int worker) {
+        return Solved{factors_.place(i - own.begin, worker),
+                      solutions_.place(i - own.begin, worker)};
+      };
+      const auto finish = [&](Index i, int /*worker*/, Solved solved) {
+        logdets[i - own.begin] = log_determinant(i, solved.factor);
+        factors_.keep(i - own.begin, solved.factor);
+        solutions_.keep(i - own.begin, solved.solution);
+      };
+      factoriser_->solve(
+          own, {[&](Index i, int worker) { return load(i, scratch_[worker]); }, place, finish});
+      context_.advance(static_cast<double>(own.size()));
+      factors_.write(context_, "factor", own);
+      write_together<double>(context_, "logdet", own.begin, logdets);
+      if (rhs_) solutions_.write(context_, "solution", own);
+    });
+  }
+
+  void check_outputs(const Outputs& outputs, Sample& sample) const override {
+    if (sizes_.count == 0) return;
+    const Index dims = sizes_.dims;
+    const Index index = sample.pick(sizes_.count);
+    const Index i = sample.pick(dims);
+    const Index j = sample.pick(dims);
+    const auto row_of = [&](const Array& array, Index row) {
+      return array.values({(index * dims + row) * dims, (index * dims + row + 1) * dims});
+    };
+    const Array factor = outputs.read("factor");
+    const auto entries = row_of(matrices_, i);
+    const double precision = precision_of(kDType<Out>);
+    expect_product(row_of(factor, i), row_of(factor, j),
+                   std::midpoint(entries[j], row_of(matrices_, j)[i]), precision, index);
+    if (sizes_.columns == 0) return;
+    const Index first = index * dims * sizes_.columns + sample.pick(sizes_.columns);
+    const Array solution = outputs.read("solution");
+    double product = 0;
+    double size = 0;
+    for (Index k = 0; k < dims; ++k) {
+      const double x = solution.value(first + k * sizes_.columns);
+      const Index row = (index * dims + k) * dims;
+      product += std::midpoint(entries[k], matrices_.value(row + i)) * x;
+      size += std::sqrt(entries[i]) * std::sqrt(matrices_.value(row + k)) * std::abs(x);
+    }
+    if (!std::isfinite(size)) return;  // The solution is too large for its type.
+    expect_close("a row of A·x", index, product, rhs_->value(first + i * sizes_.columns),
+                 8 * static_cast<double>(dims) * precision * size);
+  }
+
+ private:
+  struct Scratch {
+    std::vector<double> matrix;
+    std::vector<double> rhs;
+  };
+
+  void take_rhs(const Array& given) {
+    Shape leading = batch_shape_;
+    leading.push_back(sizes_.dims);
+    const auto fits = [&](const Shape& shape) {
+      return (shape.size() == leading.size() || shape.size() == leading.size() + 1) &&
+             std::equal(leading.begin(), leading.end(), shape.begin());
+    };
+    rhs_ = fits(given.shape()) ? given : given.squeezed(leading.size());
+    if (!fits(rhs_->shape())) {
+      refuse("{} is {}; --rhs needs {}, or that with one more axis for several right-hand sides",
+             given.name(), format_shape(given.shape()), format_shape(leading));
+    }
+    sizes_.columns = rhs_->shape().size() == leading.size() ? 1 : rhs_->shape().back();
+    context_.findings().inputs.push_back(
+        fmt::format("rhs: {} for each matrix from {}", sizes_.columns, given.name()));
+  }
+
+  System load(Index index, Scratch& scratch) const {
+    const double* matrix = read_symmetric(matrices_, sizes_.dims, index, scratch.matrix);
+    if (!rhs_) return {matrix, nullptr};
+    const Index length = sizes_.dims * sizes_.columns;
+    const auto rhs = rhs_->elements({index * length, (index + 1) * length}, scratch.rhs);
+    rhs_->require_finite(index * length, rhs);
+    return {matrix, rhs.data()};
+  }
+
+  /// It refuses a pivot that is no more than rounding, beside the rest of its row.
+  double log_determinant(Index index, const double* factor) const {
+    const Index dims = sizes_.dims;
+    const double noise = static_cast<double>(dims) * 0x1p-52;
+    double logs = 0;
+    double product = 1;
+    for (Index i = 0; i < dims; ++i) {
+      const double pivot = factor[i * dims + i];
+      if (!(pivot * pivot > noise * matrices_.value((index * dims + i) * dims + i))) {
+        refuse(
+            "{} is not positive definite, or is singular to rounding; mend it, or add a small "
+            "multiple of the unit matrix",
+            name_of_matrix(matrices_, index));
+      }
+      product *= pivot;
+      if (product < 1e-100 || product > 1e100) logs += std::log(std::exchange(product, 1));
+    }
+    return 2 * (logs + std::log(product));
+  }
+
+  Context& context_;
+  Array matrices_;
+  std::optional<Array> rhs_;
+  Shape batch_shape_;
+  Sizes sizes_;
+  std::unique_ptr<Factoriser> factoriser_;
+  Index window_ = 0;
+  Window<Out> factors_;
+  Window<Out> solutions_;
+  std::vector<Scratch> scratch_;
+};
+
+NamedArrays make_inputs(const Arguments& arguments) {
+  const Index count = arguments.get<Index>("matrices");
+  const Index dims = arguments.get<Index>("dims");
+  const Index seed = arguments.get<Index>("seed");
+  const auto kernel_row = [=](Index row, std::span<double> values) {
+    Random random(seed, 0, row / dims);
+    const double reach = 2 + 20 * random.uniform();
+    const double nugget = 0.01 + random.uniform();
+    for (Index j = 0; j < dims; ++j) {
+      const double distance = static_cast<double>(row % dims - j) / reach;
+      values[j] = 1 / (1 + distance * distance) + (j == row % dims ? nugget : 0);
+    }
+  };
+  const auto observation = [=](Index i) { return Random(seed, 1, i).uniform() - 0.5; };
+  return {{"matrices", run_formula_array<double>("", {count, dims, dims}, dims, kernel_row)},
+          {"rhs", formula_array<double>("", {count, dims}, observation)}};
+}
+
+}  // namespace
+
+JobSpec job_spec() {
+  return {"cholesky",
+          "Factorise a batch of symmetric positive definite matrices, and solve with them",
+          {"mpirun -n 2 shardrun cholesky --matrices kernels.npy --rhs y.npy --out solved"},
+          {
+              required_array("matrices", "[B, D, D], or one [D, D]"),
+              {"rhs", Kind::Array, "ARRAY",
+               "Right-hand sides: [B, D] or [B, D, M]; for one matrix, [D] or [D, M]"},
+          },
+          [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
+            const auto is_narrow = [&](const char* name) {
+              if (!arguments.has(name)) return true;
+              const DType dtype = arguments.get<Array>(name).dtype();
+              return dtype.kind == 'f' && dtype.fits_float();
+            };
+            if (is_narrow("matrices") && is_narrow("rhs"))
+              return std::make_unique<Cholesky<float>>(context, arguments);
+            return std::make_unique<Cholesky<double>>(context, arguments);
+          }};
+}
+
+JobSpec generator_spec() {
+  return array_generator(
+      {.name = "generate cholesky",
+       .summary = "Write the kernel matrices of Gaussian processes, and observations",
+       .examples = {"shardrun generate cholesky --matrices 1e4 --dims 64 --out kernels"},
+       .options = {count_option("matrices", "Matrices", "2000", 0, Index{1} << 32),
+                   count_option("dims", "Rows of each", "30", 1, Index{1} << 15)},
+       .follow_up = {"--matrices", "@matrices", "--rhs", "@rhs"}},
+      make_inputs);
+}
+
+}  // namespace shardrun::cholesky

@@ -1,0 +1,91 @@
+#include "cholesky/matrices.hpp"
+
+#include <bit>
+#include <numeric>
+
+#include "shardrun/check.hpp"
+#include "shardrun/tile.hpp"
+
+namespace shardrun::cholesky {
+namespace {
+
+/// Whether the triangles are equal and finite. It goes by squares, to read whole cache lines.
+bool is_plainly_symmetric(const double* matrix, Index dims) {
+  using Pair = Vector<double, 16>::Type;
+  using Bits = Vector<Index, 16>::Type;
+  constexpr Index kSide = 32;
+  Bits differences{};
+  // x − x is +0 unless x is NaN or infinite.
+  const auto compare = [&](Pair a, Pair b) { differences |= std::bit_cast<Bits>(a - b); };
+  const Index even = dims / 2 * 2;
+  for_pieces({0, even}, kSide, [&](Range rows) {
+    for (Index first = 0; first < rows.end; first += kSide) {
+      for (Index i = rows.begin; i < rows.end; i += 2) {
+        for (Index j = first; j < std::min(first + kSide, i + 2); j += 2) {
+          const auto upper = load_vector<Pair>(matrix + j * dims + i);
+          const auto lower = load_vector<Pair>(matrix + (j + 1) * dims + i);
+          compare(load_vector<Pair>(matrix + i * dims + j), Pair{upper[0], lower[0]});
+          compare(load_vector<Pair>(matrix + (i + 1) * dims + j), Pair{upper[1], lower[1]});
+        }
+      }
+    }
+  });
+  for (Index j = 0; j < dims && even < dims; ++j)
+    compare(Pair{matrix[even * dims + j]}, Pair{matrix[j * dims + even]});
+  return (differences[0] | differences[1]) == 0;
+}
+
+}  // namespace
+
+double precision_of(DType dtype) {
+  if (dtype.kind != 'f' || dtype.bytes >= 8) return 0x1p-52;
+  return dtype.bytes == 4 ? 0x1p-23 : 0x1p-10;
+}
+
+std::string name_of_matrix(const Array& matrices, Index index, std::size_t own_axes) {
+  const Shape& shape = matrices.shape();
+  const Index inner = shape.size() > own_axes + 1 ? shape[1] : 0;
+  return fmt::format(
+      "{}, {} {} (counting from 0)", matrices.name(), own_axes == 2 ? "matrix" : "row",
+      inner > 0 ? format_shape({index / inner, index % inner}) : std::to_string(index));
+}
+
+const double* read_symmetric(const Array& matrices, Index dims, Index index,
+                             std::vector<double>& scratch) {
+  const auto values = matrices.elements({index * dims * dims, (index + 1) * dims * dims}, scratch);
+  if (is_plainly_symmetric(values.data(), dims)) return values.data();
+  matrices.require_finite(index * dims * dims, values);
+  if (values.data() != scratch.data()) scratch.assign(values.begin(), values.end());
+  std::vector<double> roots(dims);
+  for (Index i = 0; i < dims; ++i) roots[i] = std::sqrt(std::abs(scratch[i * dims + i]));
+  const double slack = std::max(32 * precision_of(matrices.dtype()), 1e-10);
+  for (Index i = 0; i < dims; ++i) {
+    for (Index j = 0; j < i; ++j) {
+      double& lower = scratch[i * dims + j];
+      double& upper = scratch[j * dims + i];
+      // Widening a float32 matrix leaves its rounding in it.
+      const bool was_narrow =
+          lower == static_cast<float>(lower) && upper == static_cast<float>(upper);
+      if (std::abs(lower - upper) >
+          std::max(slack, was_narrow ? 0x1p-18 : 0) * roots[i] * roots[j]) {
+        refuse(
+            "{} is not symmetric: [{}, {}] is {} and [{}, {}] is {}; give both triangles in full",
+            name_of_matrix(matrices, index), i, j, lower, j, i, upper);
+      }
+      lower = upper = std::midpoint(lower, upper);
+    }
+  }
+  return scratch.data();
+}
+
+void expect_product(std::span<const double> row, std::span<const double> column, double wanted,
+                    double precision, Index index) {
+  const auto dot = [](auto a, auto b) {
+    return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
+  };
+  const double size = std::sqrt(dot(row, row)) * std::sqrt(dot(column, column));
+  expect_close("an entry of L·Lᵀ", index, dot(row, column), wanted,
+               8 * static_cast<double>(row.size()) * precision * size);
+}
+
+}  // namespace shardrun::cholesky

@@ -1,0 +1,218 @@
+// The job's options and flow.
+#include "gaussian/gaussian.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <set>
+#include <sstream>
+
+#include "gaussian/engine.hpp"
+#include "shardrun/buffer.hpp"
+#include "shardrun/passes.hpp"
+
+namespace shardrun::gaussian {
+namespace {
+
+constexpr const char* kAllOutputs = "loglik,posterior,logdensity,label";
+
+std::set<std::string> names_in(const std::string& list) {
+  std::set<std::string> names;
+  std::istringstream stream(list);
+  for (std::string name; std::getline(stream >> std::ws, name, ',');) names.insert(name);
+  return names;
+}
+
+template <class Out>
+class Gaussian final : public Job {
+ public:
+  Gaussian(Context& context, Problem problem, const std::string& outputs)
+      : context_(context),
+        problem_(std::move(problem)),
+        wanted_(names_in(outputs)),
+        blocks_(blocks_of(problem_, context.resources().gpu != nullptr)) {
+    if (wanted_.empty() || !std::ranges::includes(names_in(kAllOutputs), wanted_))
+      refuse("--outputs needs some of {}, not '{}'", kAllOutputs, outputs);
+    const Index dims = problem_.dims;
+    const Index model =
+        problem_.count() * (32 * dims + (problem_.is_diagonal ? 0 : 12 * Bands{dims}.size()));
+    const Index row = problem_.models * ((2 * problem_.components + 1) * kBytes<Out> + 8);
+    context.require_memory(std::max(2 * model, 4 * row * blocks_.block_length),
+                           fmt::format("a model of {} Gaussians", problem_.count()));
+    window_ = context.window_length(blocks_, row);
+    Findings& findings = context.findings();
+    findings.method = problem_.is_diagonal ? "diagonal" : "triangular";
+    findings.shard = context.shard(blocks_);
+    findings.inputs = {fmt::format("data: {} rows of {} {} from {}", problem_.data.rows(), dims,
+                                   problem_.data.dtype().name(), problem_.data.name()),
+                       fmt::format("models: {}, of {} components each, from {}", problem_.models,
+                                   problem_.components, problem_.spreads.name())};
+  }
+
+  void prepare() override {
+    components_ = make_components(context_, problem_);
+    if (context_.resources().gpu != nullptr) {
+      engine_.reset(
+          SHARDRUN_GPU_ENTRY(shardrun_gaussian_cuda_engine)(context_, problem_, components_));
+    } else {
+      engine_ = make_cpu_engine(context_, problem_, components_);
+    }
+    const Index rows = problem_.models * window_;
+    if (wanted_.contains("loglik")) loglik_ = Buffer<Out>(rows * problem_.components);
+    if (wanted_.contains("posterior")) posterior_ = Buffer<Out>(rows * problem_.components);
+    if (wanted_.contains("logdensity")) logdensity_ = Buffer<Out>(rows);
+    label_ = Buffer<Index>(rows);
+    for (const Component& component : components_) ranks_.push_back(component.rank);
+    if (*std::min_element(ranks_.begin(), ranks_.end()) < problem_.dims) {
+      context_.findings().notes.push_back(fmt::format(
+          "some covariances are singular; the ranks are {}{}",
+          fmt::join(std::span(ranks_).first(std::min<std::size_t>(ranks_.size(), 20)), ", "),
+          ranks_.size() > 20 ? ", …" : ""));
+    }
+  }
+
+  void run() override {
+    const Index count = problem_.components;
+    const Results<Out> out{loglik_.data(), posterior_.data(), logdensity_.data(), label_.data()};
+    const auto for_outputs = [&](const auto& visit) {
+      if (out.loglik != nullptr) visit("loglik", out.loglik, Shape{count});
+      if (out.posterior != nullptr) visit("posterior", out.posterior, Shape{count});
+      if (out.logdensity != nullptr) visit("logdensity", out.logdensity, Shape{});
+      if (wanted_.contains("label")) visit("label", out.label, Shape{});
+    };
+    for_outputs([&]<class T>(const char* name, const T* /*values*/, const Shape& row) {
+      context_.declare(name, kDType<T>, shape_of(problem_.leading, row));
+    });
+    if (problem_.allows_singular) {
+      context_.declare("ranks", kDType<Index>, shape_of({}, {count}));
+      if (context_.is_root()) context_.write<Index>("ranks", 0, ranks_);
+    }
+    context_.begin_stage("gaussian", static_cast<double>(context_.findings().shard.size()));
+    map_windows(context_, "rows", blocks_, window_, [&](Range own) {
+      static_cast<Engine<Out>&>(*engine_).score(own, out);
+      for (Index i = 0; i < problem_.models * own.size(); ++i) {
+        if (out.label[i] == kUnsettled)
+          score_plainly(i / own.size(), own.begin + i % own.size(), out.from(i, count));
+      }
+      for_outputs([&]<class T>(const char* name, const T* values, const Shape& row) {
+        const Index width = element_count(row);
+        for (Index model = 0; model < problem_.models; ++model) {
+          write_together<T>(
+              context_, name, (model * blocks_.length + own.begin) * width,
+              {values + model * own.size() * width, static_cast<std::size_t>(own.size() * width)});
+        }
+      });
+    });
+  }
+
+  void check_outputs(const Outputs& outputs, Sample& sample) const override {
+    if (blocks_.length == 0) return;
+    const Index count = problem_.components;
+    const Index row = sample.pick(blocks_.length);
+    const Index model = sample.pick(problem_.models);
+    const Index k = sample.pick(count);
+    std::vector<double> loglik(count);
+    std::vector<double> posterior(count);
+    double logdensity = 0;
+    Index label = 0;
+    score_plainly<double>(model, row, {loglik.data(), posterior.data(), &logdensity, &label});
+    const auto slack = [&](Index of) {
+      const Component& component = components_[model * count + of];
+      const double size = static_cast<double>(problem_.dims) + 2 * (component.peak - loglik[of]);
+      const double conditioning =
+          1e-14 * std::sqrt(component.typical_size * static_cast<double>(problem_.dims));
+      return ((problem_.is_single ? 2e-5 : 1e-10) + conditioning) *
+             (size + std::abs(component.peak));
+    };
+    const Index at = model * blocks_.length + row;
+    const auto expect = [&](const char* name, Index element, double wanted, double tolerance) {
+      if (wanted_.contains(name))
+        expect_close(name, row, outputs.read(name).value(element), static_cast<Out>(wanted),
+                     tolerance);
+    };
+    expect("loglik", at * count + k, loglik[k], slack(k));
+    expect("posterior", at * count + k, posterior[k], 2 * slack(label));
+    expect("logdensity", at, logdensity, 2 * slack(label));
+    if (posterior[label] > 0.5 + 2 * slack(label))
+      expect("label", at, static_cast<double>(label), 0);
+  }
+
+ private:
+  [[nodiscard]] Shape shape_of(Shape leading, const Shape& row) const {
+    if (problem_.has_model_axis) leading.insert(leading.begin(), problem_.models);
+    leading.insert(leading.end(), row.begin(), row.end());
+    return leading;
+  }
+
+  /// It refuses a row that is not finite, and copes with distances past float64.
+  template <class T>
+  void score_plainly(Index model, Index row, const Results<T>& out) const {
+    const auto point =
+        problem_.data.finite_values({row * problem_.dims, (row + 1) * problem_.dims});
+    const Component* components = &components_[model * problem_.components];
+    std::vector<long double> logliks(problem_.components);
+    for (Index k = 0; k < problem_.components; ++k)
+      logliks[k] = components[k].peak - plain_distance(components[k], point) / 2;
+    mix(
+        problem_.components, [&](Index k) { return logliks[k]; },
+        [&](Index k) { return components[k].log_weight; }, out);
+    if (*out.label == kUnsettled)
+      refuse("--scale is too large for the covariances of {}; lower it", problem_.spreads.name());
+  }
+
+  Context& context_;
+  Problem problem_;
+  std::set<std::string> wanted_;
+  Blocks blocks_;
+  Index window_ = 0;
+  std::vector<Component> components_;
+  std::vector<Index> ranks_;
+  std::unique_ptr<AnyEngine> engine_;
+  Buffer<Out> loglik_;
+  Buffer<Out> posterior_;
+  Buffer<Out> logdensity_;
+  Buffer<Index> label_;
+};
+
+}  // namespace
+
+Blocks blocks_of(const Problem& problem, bool on_card) {
+  constexpr Index kGrain = 64;  // The longest strip.
+  const Index rows = problem.data.rows();
+  const Index bytes = 8 * (problem.dims + problem.count());
+  const Index length =
+      on_card ? std::min(16 * kMiB / bytes, rows / 256) : std::min<Index>(128 * kKiB / bytes, 512);
+  return {rows, std::max(length / kGrain * kGrain, kGrain)};
+}
+
+JobSpec job_spec() {
+  return {
+      "gaussian",
+      "Densities and posteriors of many vectors under a few Gaussians",
+      {"mpirun -n 2 shardrun gaussian --data x.npy --means m.npy --covariances c.npy --out scored"},
+      {
+          required_array("data", "[N, D]; more leading axes carry through to the outputs"),
+          required_array("means", "[K, D]"),
+          {"covariances", Kind::Array, "ARRAY", "[K, D, D], or [T, K, D, D] for T models"},
+          {"variances", Kind::Array, "ARRAY", "[K, D] or [T, K, D], in place of covariances"},
+          {"weights", Kind::Array, "ARRAY", "[K] (default: equal)"},
+          {"outputs", Kind::Text, "LIST", "The outputs to make", kAllOutputs},
+          {"precision", Kind::Choice, "single|double",
+           "Default: single for float32 or narrower data"},
+          {.name = "scale",
+           .kind = Kind::Array,
+           .value = "S",
+           .help = "A number or [D]: use (x - mean) * S in place of x - mean",
+           .takes_number = true},
+          {"allow-singular", Kind::Flag, "",
+           "Take a singular covariance's pseudo-inverse, and write ranks"},
+      },
+      [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
+        const Problem problem(arguments);
+        const auto& outputs = arguments.get<std::string>("outputs");
+        if (problem.is_single) return std::make_unique<Gaussian<float>>(context, problem, outputs);
+        return std::make_unique<Gaussian<double>>(context, problem, outputs);
+      }};
+}
+
+}  // namespace shardrun::gaussian

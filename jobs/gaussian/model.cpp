@@ -1,0 +1,236 @@
+#include "gaussian/model.hpp"
+
+#include <numbers>
+#include <numeric>
+
+#include "cholesky/factoriser.hpp"
+#include "cholesky/matrices.hpp"
+#include "gaussian/spectrum.hpp"
+#include "shardrun/check.hpp"
+
+namespace shardrun::gaussian {
+namespace {
+
+/// SciPy's: with --allow-singular, eigenvalues up to this share of the largest count as zero.
+double pseudo_inverse_cut(DType dtype) {
+  const double precision = cholesky::precision_of(dtype);
+  return precision * (precision < 1e-10 ? 1e6 : (precision < 1e-5 ? 1e3 : 4));
+}
+
+[[noreturn]] void refuse_indefinite(const Problem& problem, Index index) {
+  refuse("{} {}, so it is no covariance; estimate it again",
+         cholesky::name_of_matrix(problem.spreads, index, problem.is_diagonal ? 1 : 2),
+         problem.is_diagonal ? "has a negative variance" : "is indefinite");
+}
+
+void require_allowed(const Problem& problem, Index index) {
+  if (problem.allows_singular) return;
+  refuse("{} is singular at the precision of {}; add to its diagonal, or use --allow-singular",
+         cholesky::name_of_matrix(problem.spreads, index, problem.is_diagonal ? 1 : 2),
+         problem.spreads.dtype().name());
+}
+
+void set_peak(Component& component, Index rank, double log_determinant) {
+  component.rank = rank;
+  component.peak =
+      -(static_cast<double>(rank) * std::log(2 * std::numbers::pi) + log_determinant) / 2;
+}
+
+void take_variances(const Problem& problem, Index index, Component& component) {
+  const Index dims = problem.dims;
+  const auto variances = problem.spreads.finite_values({index * dims, (index + 1) * dims});
+  const auto [least, most] = std::minmax_element(variances.begin(), variances.end());
+  if (*least < 0) refuse_indefinite(problem, index);
+  if (*least == 0) require_allowed(problem, index);
+  const double cut = *least == 0 ? pseudo_inverse_cut(problem.spreads.dtype()) * *most : 0;
+  Index rank = 0;
+  double log_determinant = 0;
+  for (Index j = 0; j < dims; ++j) {
+    component.scale[j] *= variances[j] > cut ? 1 / std::sqrt(variances[j]) : 0;
+    if (variances[j] <= cut) continue;
+    ++rank;
+    log_determinant += std::log(variances[j]);
+  }
+  set_peak(component, rank, log_determinant);
+}
+
+/// One thread's work on one covariance after another.
+class Whitener {
+ public:
+  explicit Whitener(const Problem& problem) : problem_(&problem), dims_(problem.dims) {}
+
+  /// The covariance, scaled to a unit diagonal. An axis without variance gets a zero row.
+  const double* correlation(Index index) {
+    if (index == loaded_) return correlation_.data();
+    covariance_ = cholesky::read_symmetric(problem_->spreads, dims_, index, scratch_);
+    deviations_.resize(dims_);
+    correlation_.resize(dims_ * dims_);
+    for (Index i = 0; i < dims_; ++i) deviations_[i] = std::sqrt(covariance_[i * dims_ + i]);
+    for (Index i = 0; i < dims_; ++i) {
+      for (Index j = 0; j < dims_; ++j) {
+        const double entry = covariance_[i * dims_ + j];
+        correlation_[i * dims_ + j] = entry == 0 ? 0 : entry / (deviations_[i] * deviations_[j]);
+      }
+    }
+    if (!std::ranges::all_of(correlation_, [](double entry) { return std::abs(entry) < 2; }))
+      refuse_indefinite(*problem_, index);
+    loaded_ = index;
+    return correlation_.data();
+  }
+
+  cholesky::Solved place() {
+    solved_.resize(2 * dims_ * dims_);
+    return {solved_.data(), solved_.data() + dims_ * dims_};
+  }
+
+  /// `solved` has the correlation's factor and that factor's inverse.
+  void finish(Index index, cholesky::Solved solved, Component& component) {
+    correlation(index);
+    double log_determinant = 0;
+    for (Index i = 0; i < dims_; ++i)
+      log_determinant += 2 * (std::log(solved.factor[i * dims_ + i]) + std::log(deviations_[i]));
+    if (!is_regular(index, std::isfinite(log_determinant) ? solved.solution : nullptr)) {
+      require_allowed(*problem_, index);
+      const Support support =
+          support_of(covariance_, dims_, pseudo_inverse_cut(problem_->spreads.dtype()));
+      set_peak(component, support.rank, support.log_determinant);
+      return keep(support.whitening.data(), false, component);
+    }
+    const auto row = [&](Index i) {
+      return std::span<const double>(solved.factor + i * dims_, dims_);
+    };
+    const Index other = Sample(index).pick(dims_);
+    cholesky::expect_product(row(dims_ - 1), row(other), correlation_[(dims_ - 1) * dims_ + other],
+                             0x1p-52, index);
+    set_peak(component, dims_, log_determinant);
+    keep(solved.solution, true, component);
+  }
+
+ private:
+  /// Whether the least eigenvalue stands clear of the rounding. It refuses one below that.
+  [[nodiscard]] bool is_regular(Index index, const double* inverse) const {
+    const auto squares = [&](const double* matrix) {
+      return std::inner_product(matrix, matrix + dims_ * dims_, matrix, 0.0);
+    };
+    const double noise = 4 * (cholesky::precision_of(problem_->spreads.dtype()) +
+                              static_cast<double>(dims_) * 0x1p-52);
+    // These norms bound the extreme eigenvalues, and nearly always settle it.
+    if (inverse != nullptr &&
+        noise * std::sqrt(squares(correlation_.data())) * squares(inverse) < 1)
+      return true;
+    const auto values = eigenvalues(correlation_.data(), dims_);
+    if (values.front() < -std::max(8 * noise, 1e-10) * values.back())
+      refuse_indefinite(*problem_, index);
+    return inverse != nullptr && values.front() > noise * values.back();
+  }
+
+  /// Moves the lengths of the columns into the scale.
+  void keep(const double* whitening, bool of_correlation, Component& component) const {
+    std::vector<double> lengths(dims_);
+    std::vector<double> units(dims_, 1);
+    if (!of_correlation) {
+      // So that the squares cannot overflow.
+      units.assign(dims_,
+                   std::max(*std::max_element(deviations_.begin(), deviations_.end()), 1e-300));
+    }
+    for (Index i = 0; i < dims_; ++i) {
+      for (Index j = 0; j <= i; ++j) lengths[j] += std::pow(whitening[i * dims_ + j] * units[j], 2);
+    }
+    for (Index j = 0; j < dims_; ++j) {
+      lengths[j] = std::sqrt(lengths[j]) / units[j];
+      const double scale = of_correlation ? lengths[j] / deviations_[j] : lengths[j];
+      component.scale[j] *= scale;
+      component.typical_size += std::pow(scale * deviations_[j], 2);
+    }
+    const Bands bands{dims_};
+    component.whitening.resize(bands.size());
+    for (Index i = 0; i < dims_; ++i) {
+      double* row = &component.whitening[bands.at(i, 0)];
+      for (Index j = 0; j <= i; ++j)
+        row[j * Bands::kHeight] = lengths[j] > 0 ? whitening[i * dims_ + j] / lengths[j] : 0;
+    }
+  }
+
+  const Problem* problem_;
+  Index dims_;
+  Index loaded_ = -1;
+  const double* covariance_ = nullptr;
+  std::vector<double> scratch_;
+  std::vector<double> deviations_;
+  std::vector<double> correlation_;
+  std::vector<double> solved_;
+};
+
+void take_covariances(Context& context, const Problem& problem,
+                      std::vector<Component>& components) {
+  const Index dims = problem.dims;
+  const auto factoriser = cholesky::make_factoriser(context, {problem.count(), dims, dims, true});
+  std::vector<double> unit(dims * dims);
+  for (Index i = 0; i < dims; ++i) unit[i * dims + i] = 1;
+  std::vector<Whitener> whiteners(context.resources().threads, Whitener(problem));
+  context.begin_stage("factorise", static_cast<double>(problem.count()));
+  factoriser->solve({0, problem.count()},
+                    {[&](Index i, int worker) {
+                       return cholesky::System{whiteners[worker].correlation(i), unit.data()};
+                     },
+                     [&](Index /*i*/, int worker) { return whiteners[worker].place(); },
+                     [&](Index i, int worker, cholesky::Solved solved) {
+                       whiteners[worker].finish(i, solved, components[i]);
+                       context.advance(1);
+                     }});
+}
+
+void take_weights(Context& context, const Problem& problem, std::vector<Component>& components) {
+  const Index count = problem.components;
+  const auto weights = problem.weights
+                           ? problem.weights->finite_values()
+                           : std::vector<double>(count, 1.0 / static_cast<double>(count));
+  bool rescales = false;
+  for (Index first = 0; first < problem.count(); first += count) {
+    const Index at = first % std::ssize(weights);
+    const long double total = std::accumulate(&weights[at], &weights[at] + count, 0.0L);
+    for (Index k = 0; k < count; ++k) {
+      if (weights[at + k] < 0 || total == 0) {
+        problem.weights->refuse_value(at + k, fmt::format("{}", weights[at + k]),
+                                      "weights must be 0 or more, and not all 0");
+      }
+      components[first + k].log_weight = static_cast<double>(std::log(weights[at + k] / total));
+    }
+    rescales = rescales || std::abs(total - 1) > 1e-3;
+  }
+  if (rescales) context.findings().notes.emplace_back("the weights were scaled to a sum of 1");
+}
+
+}  // namespace
+
+std::vector<Component> make_components(Context& context, const Problem& problem) {
+  std::vector<Component> components(problem.count());
+  for (Index i = 0; i < problem.count(); ++i) {
+    const Index first = i * problem.dims % problem.means.size();
+    components[i].mean = problem.means.finite_values({first, first + problem.dims});
+    components[i].scale = problem.scale;
+    if (problem.is_diagonal) take_variances(problem, i, components[i]);
+  }
+  take_weights(context, problem, components);
+  if (!problem.is_diagonal) take_covariances(context, problem, components);
+  return components;
+}
+
+long double plain_distance(const Component& component, std::span<const double> point) {
+  const Bands bands{std::ssize(point)};
+  std::vector<long double> centred(point.size());
+  long double distance = 0;
+  for (Index i = 0; i < bands.dims; ++i) {
+    centred[i] = (static_cast<long double>(point[i]) - component.mean[i]) * component.scale[i];
+    long double whitened = centred[i];
+    if (!component.whitening.empty()) {
+      const double* row = &component.whitening[bands.at(i, 0)];
+      whitened = 0;
+      for (Index j = 0; j <= i; ++j) whitened += row[j * Bands::kHeight] * centred[j];
+    }
+    distance += whitened * whitened;
+  }
+  return distance;
+}
+
+}  // namespace shardrun::gaussian

@@ -1,0 +1,45 @@
+// Gaussians in the form that scoring needs: Mahalanobis² = ‖W·((x − mean)·scale)‖².
+#pragma once
+
+#include <vector>
+
+#include "gaussian/problem.hpp"
+
+namespace shardrun::gaussian {
+
+/// Where a lower triangle's entries lie: in bands of rows, each stored column by column. The
+/// first band starts above row 0, so that the last is whole.
+struct Bands {
+  static constexpr Index kHeight = 6;
+  Index dims;
+
+  [[nodiscard]] Index count() const { return ceil_div(dims, kHeight); }
+  [[nodiscard]] Index padding() const { return count() * kHeight - dims; }
+  [[nodiscard]] Index start(Index band) const { return kHeight * kHeight * band * (band + 1) / 2; }
+  [[nodiscard]] Index size() const { return start(count()); }
+  [[nodiscard]] Index at(Index row, Index column) const {
+    row += padding();
+    return start(row / kHeight) + (column + padding()) * kHeight + row % kHeight;
+  }
+};
+
+struct Component {
+  std::vector<double> mean;
+  std::vector<double> scale;
+  /// W, with columns of unit length, in Bands. It is empty for a diagonal covariance.
+  std::vector<double> whitening;
+  /// The mean of ‖(x − mean)·scale‖² over the component's own points.
+  double typical_size = 0;
+  Index rank = 0;
+  /// The log-density at the mean.
+  double peak = 0;
+  double log_weight = 0;
+};
+
+/// Every model's components, one model after another. It refuses a covariance that is not one.
+std::vector<Component> make_components(Context& context, const Problem& problem);
+
+/// Mahalanobis², by the plain formula and with an exponent that cannot overflow.
+long double plain_distance(const Component& component, std::span<const double> point);
+
+}  // namespace shardrun::gaussian

@@ -1,0 +1,85 @@
+#include "gaussian/problem.hpp"
+
+namespace shardrun::gaussian {
+namespace {
+
+/// Reads K, D and T off the covariances or variances.
+void take_spreads(const Arguments& arguments, Problem& problem) {
+  problem.is_diagonal = arguments.has("variances");
+  if (problem.is_diagonal == arguments.has("covariances"))
+    refuse("give one of --covariances [K, D, D] and --variances [K, D]");
+  const Index own = problem.is_diagonal ? 1 : 2;
+  problem.spreads =
+      arguments.get<Array>(problem.is_diagonal ? "variances" : "covariances").squeezed(own + 2);
+  const Shape& shape = problem.spreads.shape();
+  const Index outer = std::ssize(shape) - own;
+  if (outer < 0 || outer > 2 || problem.spreads.size() == 0 || shape[outer] != shape.back()) {
+    refuse("{} is {}; {}", problem.spreads.name(), format_shape(shape),
+           problem.is_diagonal
+               ? "--variances needs [K, D] or [T, K, D]"
+               : "--covariances needs [K, D, D] or [T, K, D, D], with the components first");
+  }
+  problem.dims = shape.back();
+  problem.components = outer > 0 ? shape[outer - 1] : 1;
+  problem.has_model_axis = outer == 2;
+  problem.models = outer == 2 ? shape.front() : 1;
+}
+
+/// Whether `array` is `shape`, or that for each model, but for unit axes.
+bool fits(const Array& array, Shape shape, Index models) {
+  Shape found = array.shape();
+  std::erase(found, 1);
+  std::erase(shape, 1);
+  if (found == shape) return true;
+  shape.insert(shape.begin(), models);
+  return found == shape;
+}
+
+void take_data(const Array& given, Problem& problem) {
+  const Index dims = problem.dims;
+  Shape shape = given.shape();
+  while (!shape.empty() && shape.back() == 1 && dims != 1) shape.pop_back();
+  if (dims == 1 && (shape.empty() || (shape.size() == 1 && shape.back() != 1))) shape.push_back(1);
+  if (given.shape() == Shape{0, 0}) shape = {0, dims};  // An empty file knows no width.
+  if (shape.empty() || shape.back() != dims) {
+    refuse("{} is {}, and the model has {} dimensions; {}", given.name(),
+           format_shape(given.shape()), dims,
+           shape.size() == 2 && shape.front() == dims ? "transpose it" : "--data needs [N, D]");
+  }
+  problem.leading.assign(shape.begin(), shape.end() - 1);
+  problem.data = given.reshaped({element_count(problem.leading), dims});
+}
+
+}  // namespace
+
+Problem::Problem(const Arguments& arguments)
+    : means(arguments.get<Array>("means")), allows_singular(arguments.flag("allow-singular")) {
+  take_spreads(arguments, *this);
+  if (!fits(means, {components, dims}, models)) {
+    refuse("{} is {}, and --means needs [K, D] = {} to match {}{}", means.name(),
+           format_shape(means.shape()), format_shape({components, dims}), spreads.name(),
+           fits(means, {dims, components}, models) ? "; transpose it" : "");
+  }
+  if (arguments.has("weights")) {
+    weights = arguments.get<Array>("weights");
+    if (!fits(*weights, {components}, models)) {
+      refuse("{} is {}; --weights needs one for each of the {} components", weights->name(),
+             format_shape(weights->shape()), components);
+    }
+  }
+  take_data(arguments.get<Array>("data"), *this);
+
+  scale = {1};
+  if (arguments.has("scale")) {
+    const auto& given = arguments.get<Array>("scale");
+    if (given.size() != 1 && !fits(given, {dims}, 1))
+      refuse("{} is {}; --scale needs a number, or {} of them", given.name(),
+             format_shape(given.shape()), dims);
+    scale = given.finite_values();
+  }
+  scale.resize(dims, double{scale.front()});
+  is_single = arguments.has("precision") ? arguments.get<std::string>("precision") == "single"
+                                         : data.dtype().fits_float();
+}
+
+}  // namespace shardrun::gaussian

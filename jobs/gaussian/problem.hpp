@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "shardrun/context.hpp"
+#include "shardrun/options.hpp"
+
+namespace shardrun::gaussian {
+
+/// The inputs, with their shapes checked.
+struct Problem {
+  /// [rows, dims].
+  Array data;
+  /// The data's axes but the last, which the outputs keep.
+  Shape leading;
+  /// Covariances or variances, as given.
+  Array spreads;
+  Array means;
+  std::optional<Array> weights;
+  std::vector<double> scale;
+
+  Index dims = 0;
+  Index components = 0;
+  Index models = 1;
+  bool has_model_axis = false;
+  bool is_diagonal = false;
+  bool allows_singular = false;
+  bool is_single = false;
+
+  explicit Problem(const Arguments& arguments);
+
+  [[nodiscard]] Index count() const { return models * components; }
+};
+
+}  // namespace shardrun::gaussian

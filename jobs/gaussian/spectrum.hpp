@@ -1,0 +1,24 @@
+// Eigenvalues, for covariances whose factor does not prove them regular.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "shardrun/portable.hpp"
+
+namespace shardrun::gaussian {
+
+/// Of a symmetric matrix, in increasing order.
+std::vector<double> eigenvalues(const double* matrix, Index dims);
+
+struct Support {
+  /// A lower-triangular W, in C order, for which WᵀW is the pseudo-inverse.
+  std::vector<double> whitening;
+  Index rank = 0;
+  double log_determinant = 0;
+};
+
+/// It leaves out eigenvalues up to `cut` times the largest.
+Support support_of(const double* matrix, Index dims, double cut);
+
+}  // namespace shardrun::gaussian

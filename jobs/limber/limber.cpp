@@ -1,0 +1,171 @@
+// The job's options and flow.
+#include "limber/limber.hpp"
+
+#include "limber/problem.hpp"
+#include "shardrun/passes.hpp"
+
+namespace shardrun::limber {
+namespace {
+
+/// The terms of the integrals whose wavenumber lies outside the table.
+Index count_outside(const Problem& problem, const Cosmology& cosmology, Range ells) {
+  const auto& nodes = cosmology.nodes();
+  const auto [near, far] = std::ranges::minmax(nodes, {}, &Node::r);
+  Index count = 0;
+  for (Index l = ells.begin; l < ells.end; ++l) {
+    const auto is_outside = [&](const Node& node) {
+      const double k = problem.orders[l] / node.r;
+      return k < problem.least_k || k > problem.most_k;
+    };
+    if (is_outside(near) || is_outside(far)) count += std::ranges::count_if(nodes, is_outside);
+  }
+  return count;
+}
+
+/// Its indices are runs of `grain` multipoles, for one cosmology after another.
+class Limber final : public Job {
+ public:
+  Limber(Context& context, const Arguments& arguments) : context_(context), problem_(arguments) {
+    if (context.resources().gpu != nullptr) {
+      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_limber_cuda_engine)(context, problem_));
+    } else {
+      engine_ = make_cpu_engine(context, problem_);
+    }
+    runs_ = std::max<Index>(ceil_div(problem_.ells(), engine_->grain()), 1);
+    blocks_ = {problem_.batch.value_or(1) * runs_, 1};
+    const Range shard = context.shard(blocks_);
+    context.findings().method = "simpson";
+    context.findings().shard = {row_of(shard.begin), row_of(shard.end)};
+    context.findings().inputs = {
+        fmt::format("cosmologies: {}, with {} windows, {} nodes, {} wavenumbers and {} multipoles",
+                    problem_.batch.value_or(1), problem_.bins, problem_.nodes,
+                    problem_.wavenumbers(), problem_.ells())};
+  }
+
+  void run() override {
+    const Index square = problem_.bins * problem_.bins;
+    Shape shape{problem_.ells(), problem_.bins, problem_.bins};
+    if (problem_.batch) shape.insert(shape.begin(), *problem_.batch);
+    context_.declare("cl", kDType<double>, shape);
+    context_.begin_stage("limber", static_cast<double>(context_.findings().shard.size()));
+    auto& outside = context_.state<Index>("outside");
+    outside.resize(1);
+    const Index window = context_.window_length(blocks_, 8 * engine_->grain() * square);
+    map_windows(context_, "multipoles", blocks_, window, [&](Range own) {
+      cl_.resize((row_of(own.end) - row_of(own.begin)) * square);
+      const std::vector<Range> tasks = tasks_of(own);
+      std::atomic<Index> count = 0;
+      context_.parallel({0, std::ssize(tasks)}, 1, engine_->workers(), [&](Range one, int worker) {
+        const Range task = tasks[one.begin];
+        count +=
+            integrate(task, worker, cl_.data() + (row_of(task.begin) - row_of(own.begin)) * square);
+      });
+      write_together<double>(context_, "cl", row_of(own.begin) * square, cl_);
+      for (const Index all : fold_exact(context_, std::vector{count.load()},
+                                        [](auto& into, const auto& other) { into[0] += other[0]; }))
+        outside[0] += all;
+    });
+    const auto terms = static_cast<double>(row_of(blocks_.length) * problem_.nodes);
+    context_.findings().details["terms_outside"] = outside[0];
+    context_.findings().notes = {fmt::format(
+        "{:.3g}% of the (multipole, node) grid fell outside the wavenumbers, where P is 0",
+        outside[0] > 0 ? 100 * static_cast<double>(outside[0]) / terms : 0)};
+  }
+
+  void check_outputs(const Outputs& outputs, Sample& sample) const override {
+    if (row_of(blocks_.length) == 0) return;
+    const Index row = sample.pick(row_of(blocks_.length));
+    const Index i = sample.pick(problem_.bins);
+    const Index j = sample.pick(i + 1);
+    const Cosmology cosmology(problem_, row / problem_.ells());
+    const Spline spline{problem_.knots.data(), problem_.wavenumbers()};
+    std::vector<double> logs(spline.count);
+    std::vector<double> bends(spline.count);
+    double sum = i == j && problem_.noise ? problem_.noise->values(row / problem_.ells())[i] : 0;
+    double size = std::abs(sum);
+    for (Index z = 0; z < problem_.nodes; ++z) {
+      const Node& node = cosmology.nodes()[z];
+      const double k = problem_.orders[row % problem_.ells()] / node.r;
+      if (k < problem_.least_k || k > problem_.most_k) continue;
+      cosmology.log_power({z, z + 1}, logs.data());
+      spline.bend(logs.data(), bends.data(), 1);
+      const Index piece = spline.piece_of(std::log(k));
+      const double term =
+          node.weight *
+          std::exp(spline.blend(piece, std::log(k)).of(&logs[piece], &bends[piece], 1)) *
+          (cosmology.windows()[i * problem_.nodes + z] *
+           cosmology.windows()[j * problem_.nodes + z]);
+      sum += term;
+      size += std::abs(term);
+    }
+    expect_close("cl", row, outputs.read("cl").value((row * problem_.bins + i) * problem_.bins + j),
+                 sum, 1e-10 * size + 1e-300);
+  }
+
+ private:
+  /// The row of [cosmology × multipole] at which an index starts.
+  [[nodiscard]] Index row_of(Index index) const {
+    return index / runs_ * problem_.ells() + index % runs_ * engine_->grain();
+  }
+
+  /// Long pieces, each within one cosmology, since each builds that cosmology's splines.
+  [[nodiscard]] std::vector<Range> tasks_of(Range own) const {
+    const Index most =
+        std::min(engine_->most_ells() / engine_->grain(), ceil_div(own.size(), engine_->workers()));
+    std::vector<Range> tasks;
+    for (Index begin = own.begin; begin < own.end; begin = tasks.back().end)
+      tasks.push_back({begin, std::min({begin + most, round_up(begin + 1, runs_), own.end})});
+    return tasks;
+  }
+
+  /// Returns the count of terms outside the table.
+  Index integrate(Range task, int worker, double* cl) {
+    const Cosmology cosmology(problem_, task.begin / runs_);
+    const Index first = task.begin % runs_ * engine_->grain();
+    const Range ells{first, first + row_of(task.end) - row_of(task.begin)};
+    std::vector<double> pairs(ells.size() * problem_.pairs());
+    engine_->integrate(cosmology, ells, worker, pairs.data());
+    if (!std::ranges::all_of(pairs, [](double sum) { return std::isfinite(sum); }))
+      refuse("an integral of cosmology {} overflows float64; use other units", task.begin / runs_);
+    for (Index l = 0; l < ells.size(); ++l)
+      cosmology.spread(&pairs[l * problem_.pairs()], cl + l * problem_.bins * problem_.bins);
+    context_.advance(static_cast<double>(ells.size()));
+    return count_outside(problem_, cosmology, ells);
+  }
+
+  Context& context_;
+  Problem problem_;
+  std::unique_ptr<Engine> engine_;
+  /// The indices of one cosmology.
+  Index runs_ = 1;
+  Blocks blocks_;
+  std::vector<double> cl_;
+};
+
+}  // namespace
+
+JobSpec job_spec() {
+  return {
+      "limber",
+      "Angular power spectra of every pair of windows, in the Limber approximation",
+      {"shardrun limber --chi chi.npy --windows w.npy --wavenumbers k.npy --power p.npy --ells "
+       "l.npy"},
+      {
+          required_array("chi", "[Z]: increasing comoving distances, above 0"),
+          {"transverse", Kind::Array, "ARRAY",
+           "[Z]: transverse distances, for curved space (default: chi)"},
+          required_array("windows", "[W, Z], per unit chi"),
+          required_array("wavenumbers", "[K], increasing"),
+          required_array(
+              "power",
+              "[Z, K], above 0; any input but k and l may have a leading axis of cosmologies"),
+          {"power-chi", Kind::Array, "ARRAY", "[Y]: the distances of a power table that is [Y, K]"},
+          required_array("ells", "[L]: multipoles"),
+          {"noise", Kind::Array, "ARRAY", "[W], added to the diagonal"},
+      },
+      [](Context& context, const Arguments& arguments) {
+        return std::make_unique<Limber>(context, arguments);
+      }};
+}
+
+}  // namespace shardrun::limber

@@ -1,0 +1,73 @@
+#include "shardrun/elementary.hpp"
+
+#include <algorithm>
+#include <array>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/elementary.cpp"
+#include <hwy/foreach_target.h>
+// It must follow foreach_target.h.
+#include <hwy/contrib/math/math-inl.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace shardrun::elementary::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+using Doubles = hn::ScalableTag<double>;
+
+template <bool kIsExp>
+HWY_INLINE void apply_to_vector(double* at) {
+  const Doubles tag;
+  const auto x = hn::LoadU(tag, at);
+  if constexpr (kIsExp) {
+    hn::StoreU(hn::Exp(tag, hn::Min(hn::Max(x, hn::Set(tag, -800)), hn::Set(tag, 800))), tag, at);
+  } else {
+    hn::StoreU(hn::Log(tag, x), tag, at);
+  }
+}
+
+template <bool kIsExp>
+HWY_INLINE void apply(std::span<double> values) {
+  const std::size_t lanes = hn::Lanes(Doubles());
+  for (; values.size() >= lanes; values = values.subspan(lanes))
+    apply_to_vector<kIsExp>(values.data());
+  if (values.empty()) return;
+  std::array<double, hn::MaxLanes(Doubles())> rest{};
+  std::copy(values.begin(), values.end(), rest.begin());
+  apply_to_vector<kIsExp>(rest.data());
+  std::copy_n(rest.begin(), values.size(), values.begin());
+}
+
+void exp_all(std::span<double> values) {
+  apply<true>(values);
+}
+
+void log_all(std::span<double> values) {
+  apply<false>(values);
+}
+
+}  // namespace shardrun::elementary::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace shardrun {
+namespace elementary {
+
+HWY_EXPORT(exp_all);
+HWY_EXPORT(log_all);
+
+}  // namespace elementary
+
+void exp_in_place(std::span<double> values) {
+  using namespace elementary;
+  HWY_DYNAMIC_DISPATCH(exp_all)(values);
+}
+
+void log_in_place(std::span<double> values) {
+  using namespace elementary;
+  HWY_DYNAMIC_DISPATCH(log_all)(values);
+}
+
+}  // namespace shardrun
+#endif
