@@ -21,7 +21,11 @@ def compare(bench: Bench, rows: int, dims: int, count: int, dtype: str, target: 
     words = ["gaussian", *bench.options(inputs)]
     ours = bench.run(words)
     model = peers.mixture(means, covariances, data.dtype)
-    trmm = partial(peers.blocked_trmm, means=model.means_, inverses=peers.inverse_factors(covariances).astype(dtype))
+    trmm = partial(
+        peers.blocked_trmm,
+        means=model.means_,
+        inverses=peers.inverse_factors(covariances).astype(dtype),
+    )
 
     sample = slice(None, None, max(rows // CHECKED_ROWS, 1))
     for k in (0, count - 1):
@@ -49,7 +53,14 @@ def run_targets(bench: Bench) -> None:
 
 
 def run_other_shapes(bench: Bench) -> None:
-    shapes = [(10**6, 2, 10), (10**6, 13, 10), (10_000, 1000, 10), (500_000, 100, 1), (20_000, 39, 256), (300, 57, 3)]
+    shapes = [
+        (10**6, 2, 10),
+        (10**6, 13, 10),
+        (10_000, 1000, 10),
+        (500_000, 100, 1),
+        (20_000, 39, 256),
+        (300, 57, 3),
+    ]
     for dtype in ("float32", "float64"):
         for rows, dims, count in shapes:
             compare(bench, rows, dims, count, dtype, 1)

@@ -9,7 +9,9 @@ from sklearn.mixture import GaussianMixture
 
 def inverse_factors(covariances: Array) -> Array:
     unit = np.eye(covariances.shape[-1])
-    return np.stack([solve_triangular(f, unit, lower=True) for f in np.linalg.cholesky(covariances)])
+    return np.stack(
+        [solve_triangular(f, unit, lower=True) for f in np.linalg.cholesky(covariances)]
+    )
 
 
 def mixture(means: Array, covariances: Array, dtype: np.dtype[np.generic]) -> GaussianMixture:

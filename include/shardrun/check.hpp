@@ -18,7 +18,7 @@ class Sample {
   /// An index below `count`, which must be positive. Each call takes another irrational step.
   Index pick(Index count) {
     ++picks_;
- const double step = (picks_ + std::sqrt(picks_ * picks_ + 4)) / 2;
+    const double step = (picks_ + std::sqrt(picks_ * picks_ + 4)) / 2;
     return static_cast<Index>(std::fmod((number_ + 1) * step, 1) * static_cast<double>(count));
   }
 

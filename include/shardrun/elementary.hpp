@@ -6,8 +6,9 @@
 
 namespace shardrun {
 
-void exp_in_place(std::span<double> values);
+/// `out` may be the values themselves.
+void exp_each(std::span<const double> values, double* out);
 /// For positive, finite values.
-void log_in_place(std::span<double> values);
+void log_each(std::span<const double> values, double* out);
 
 }  // namespace shardrun

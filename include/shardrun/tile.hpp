@@ -60,18 +60,19 @@ struct Tile {
 inline constexpr Index kPanel = 8;
 
 /// square[i][j] += sign × Σₖ left[k][i] × right[k][j], over `count` rows of two panels. With
-/// `kTransposed`, `left` is one square, read as [i][k].
-template <int kWidth, bool kTransposed = false>
+/// `kAcross`, `left` is read as [i][k], with rows that far apart. Only the first `rows` rows need
+/// come out.
+template <int kWidth, Index kAcross = 1>
 SHARDRUN_INLINE void add_panel_product(const double* left, const double* right, Index count,
-                                       double sign, double* square) {
+                                       double sign, double* square, Index rows = kPanel) {
   constexpr int kRows = kWidth / sizeof(double);
-  constexpr Index kAcross = kTransposed ? kPanel : 1;
+  constexpr Index kAlong = kAcross == 1 ? kPanel : 1;
   using Sums = Tile<double, kWidth, kRows, kPanel / kRows>;
-  for (Index first = 0; first < kPanel; first += kRows) {
+  for (Index first = 0; first < rows; first += kRows) {
     Sums tile;
 #pragma GCC unroll 4
     for (Index k = 0; k < count; ++k)
-      tile.add(left + k * (kPanel / kAcross) + first * kAcross, kAcross, right + k * kPanel);
+      tile.add(left + k * kAlong + first * kAcross, kAcross, right + k * kPanel);
     tile.each([&](Index row, Index column, const typename Sums::V& sum) {
       double* at = square + (first + row) * kPanel + column;
       store_vector(load_vector<typename Sums::V>(at) + sign * sum, at);

@@ -62,10 +62,12 @@ class Cholesky final : public Job {
     context.findings().shard = context.shard(factoriser_->blocks());
 
     const int threads = context.resources().threads;
-    window_ = context.window_length(factoriser_->blocks(), sizes_.bytes_each() + 8);
+    window_ =
+        context.window_length(factoriser_->blocks(), sizes_.bytes_each() + 8 * sizes_.dims + 8);
     factors_ = {window_, sizes_.dims * sizes_.dims, threads};
     solutions_ = {window_, sizes_.dims * sizes_.columns, threads};
     scratch_.resize(threads);
+    diagonals_ = Buffer<double>(window_ * sizes_.dims);
   }
 
   void run() override {
@@ -75,17 +77,21 @@ class Cholesky final : public Job {
     context_.begin_stage("cholesky", static_cast<double>(context_.findings().shard.size()));
     map_windows(context_, "matrices", factoriser_->blocks(), window_, [&](Range own) {
       std::vector<double> logdets(own.size());
+      const auto diagonal = [&](Index i) {
+        return diagonals_.data() + (i - own.begin) * sizes_.dims;
+      };
       const auto place = [&](Index i, int worker) {
         return Solved{factors_.place(i - own.begin, worker),
                       solutions_.place(i - own.begin, worker)};
       };
       const auto finish = [&](Index i, int /*worker*/, Solved solved) {
-        logdets[i - own.begin] = log_determinant(i, solved.factor);
+        logdets[i - own.begin] = log_determinant(i, solved.factor, diagonal(i));
         factors_.keep(i - own.begin, solved.factor);
         solutions_.keep(i - own.begin, solved.solution);
       };
       factoriser_->solve(
-          own, {[&](Index i, int worker) { return load(i, scratch_[worker]); }, place, finish});
+          own, {[&](Index i, int worker) { return load(i, scratch_[worker], diagonal(i)); }, place,
+                finish});
       context_.advance(static_cast<double>(own.size()));
       factors_.write(context_, "factor", own);
       write_together<double>(context_, "logdet", own.begin, logdets);
@@ -146,8 +152,9 @@ class Cholesky final : public Job {
         fmt::format("rhs: {} for each matrix from {}", sizes_.columns, given.name()));
   }
 
-  System load(Index index, Scratch& scratch) const {
+  System load(Index index, Scratch& scratch, double* diagonal) const {
     const double* matrix = read_symmetric(matrices_, sizes_.dims, index, scratch.matrix);
+    for (Index i = 0; i < sizes_.dims; ++i) diagonal[i] = matrix[i * sizes_.dims + i];
     if (!rhs_) return {matrix, nullptr};
     const Index length = sizes_.dims * sizes_.columns;
     const auto rhs = rhs_->elements({index * length, (index + 1) * length}, scratch.rhs);
@@ -155,15 +162,15 @@ class Cholesky final : public Job {
     return {matrix, rhs.data()};
   }
 
-  /// It refuses a pivot that is no more than rounding, beside the rest of its row.
-  double log_determinant(Index index, const double* factor) const {
+  /// It refuses a pivot that is no more than rounding, beside the matrix's own diagonal.
+  double log_determinant(Index index, const double* factor, const double* diagonal) const {
     const Index dims = sizes_.dims;
     const double noise = static_cast<double>(dims) * 0x1p-52;
     double logs = 0;
     double product = 1;
     for (Index i = 0; i < dims; ++i) {
       const double pivot = factor[i * dims + i];
-      if (!(pivot * pivot > noise * matrices_.value((index * dims + i) * dims + i))) {
+      if (!(pivot * pivot > noise * diagonal[i])) {
         refuse(
             "{} is not positive definite, or is singular to rounding; mend it, or add a small "
             "multiple of the unit matrix",
@@ -184,6 +191,7 @@ class Cholesky final : public Job {
   Index window_ = 0;
   Window<Out> factors_;
   Window<Out> solutions_;
+  Buffer<double> diagonals_;
   std::vector<Scratch> scratch_;
 };
 

@@ -11,7 +11,7 @@ namespace {
 
 constexpr Index kSquare = kPanel * kPanel;
 /// The squares of one panel that stay in the first cache through a product.
-constexpr Index kDepth = 32;
+constexpr Index kDepth = 24;
 /// The panels whose squares stay in the second.
 constexpr Index kGroup = 12;
 
@@ -39,11 +39,9 @@ void fill_panel(const double* from, Index stride, Index rows, Index width, Index
       std::memcpy(panel + i * kPanel, from + i * stride, kPanel * sizeof(double));
     return;
   }
-  std::fill_n(panel, height * kPanel, 0);
-  for (Index i = 0; i < rows; ++i) {
-    for (Index j = 0; j < kPanel; ++j) {
-      if (j < width) panel[i * kPanel + j] = from[i * stride + j];
-    }
+  for (Index i = 0; i < height; ++i) {
+    for (Index j = 0; j < kPanel; ++j)
+      panel[i * kPanel + j] = i < rows && j < width ? from[i * stride + j] : 0;
   }
 }
 
@@ -81,16 +79,19 @@ struct Kernels {
     std::fill_n(inverses, kPanel, 0);
     for (Index i = 0; i < width; ++i) {
       double* row = square + i * kPanel;
-      const double pivot = row[i] > 0 ? row[i] : std::numeric_limits<double>::quiet_NaN();
+      const double pivot = row[i] >= std::numeric_limits<double>::min()
+                               ? row[i]
+                               : std::numeric_limits<double>::quiet_NaN();
+      const double inverse = 1 / pivot;
       for (Index k = i + 1; k < width; ++k) {
-        const double share = row[k] / pivot;
+        const double share = row[k] * inverse;
         for (Index lane = 0; lane < kPanel; lane += kLanes) {
           double* at = square + k * kPanel + lane;
           store_vector(load_vector<V>(at) - share * load_vector<V>(row + lane), at);
         }
       }
       const double root = std::sqrt(pivot);
-      inverses[i] = 1 / root;
+      inverses[i] = root * inverse;
       for (Index lane = 0; lane < kPanel; lane += kLanes)
         store_vector(load_vector<V>(row + lane) * inverses[i], row + lane);
       row[i] = root;
@@ -126,8 +127,8 @@ struct Kernels {
     for (Index row = u.count - 1; row >= 0; --row) {
       divide<true>(row, panel + row * kSquare);
       for (Index above = 0; above < row; ++above) {
-        add_panel_product<kWidth, true>(u.square(above, row), panel + row * kSquare, kPanel, -1,
-                                        panel + above * kSquare);
+        add_panel_product<kWidth, kPanel>(u.square(above, row), panel + row * kSquare, kPanel, -1,
+                                          panel + above * kSquare);
       }
     }
   }
@@ -140,11 +141,10 @@ struct Kernels {
 
   void write(Index panel, double* factor) const {
     const double* from = u.square(0, panel);
+    std::fill_n(factor + panel * kPanel * u.dims, u.width(panel) * u.dims, 0);
     for (Index j = 0; j < u.width(panel); ++j) {
       const Index row = panel * kPanel + j;
-      double* to = factor + row * u.dims;
-      for (Index i = 0; i <= row; ++i) to[i] = from[i * kPanel + j];
-      std::fill(to + row + 1, to + u.dims, 0);
+      for (Index i = 0; i <= row; ++i) factor[row * u.dims + i] = from[i * kPanel + j];
     }
   }
 
@@ -183,35 +183,37 @@ class CpuFactoriser final : public Factoriser {
     if (panels_ > kDepth && (workers_ < threads || indices.size() < Index{2} * threads)) {
       for (Index i = indices.begin; i < indices.end; ++i) {
         solve_one(i, 0, steps, [&](Range range, Index step, const auto& visit) {
-          context_.parallel(range, step, threads, visit);
+          context_.parallel(range, step, threads, [&](Range piece, int worker) {
+            with_simd([&](auto width) { visit(Kernels<width()>{panels_of(0)}, piece, worker); });
+          });
         });
       }
       return;
     }
     context_.parallel(indices, blocks().block_length, workers_, [&](Range some, int worker) {
-      for (Index i = some.begin; i < some.end; ++i) {
-        solve_one(i, worker, steps, [&](Range range, Index step, const auto& visit) {
-          for_pieces(range, step, [&](Range piece) { visit(piece, worker); });
-        });
-      }
+      with_simd([&](auto width) {
+        const Kernels<width()> kernels{panels_of(worker)};
+        for (Index i = some.begin; i < some.end; ++i) {
+          solve_one(i, worker, steps, [&](Range range, Index step, const auto& visit) {
+            for_pieces(range, step, [&](Range piece) { visit(kernels, piece, worker); });
+          });
+        }
+      });
     });
   }
 
  private:
-  /// `spread(range, step, visit)` calls `visit(piece, worker)`, on one thread or on several.
+  [[nodiscard]] Panels panels_of(int worker) const {
+    double* values = triangles_[worker].data();
+    return {sizes_.dims, panels_, values, values + Panels::squares_before(panels_) * kSquare};
+  }
+
+  /// `spread(range, step, visit)` calls `visit(kernels, piece, worker)`, on one thread or several.
   template <class Spread>
   void solve_one(Index index, int owner, const Steps& steps, const Spread& spread) {
-    double* values = triangles_[owner].data();
-    const Panels u{sizes_.dims, panels_, values,
-                   values + Panels::squares_before(panels_) * kSquare};
-    const auto with_kernels = [&](const auto& body) {
-      with_simd([&](auto width) { body(Kernels<width()>{u}); });
-    };
     const auto each = [&](Range panels, Index step, const auto& body) {
-      spread(panels, step, [&](Range some, int worker) {
-        with_kernels([&](const auto& kernels) {
-          for (Index panel = some.begin; panel < some.end; ++panel) body(kernels, panel, worker);
-        });
+      spread(panels, step, [&](const auto& kernels, Range some, int worker) {
+        for (Index panel = some.begin; panel < some.end; ++panel) body(kernels, panel, worker);
       });
     };
     const System system = steps.load(index, owner);
@@ -219,20 +221,20 @@ class CpuFactoriser final : public Factoriser {
       kernels.read(system.matrix, panel);
     });
     for_pieces({0, panels_}, kDepth, [&](Range rows) {
-      with_kernels([&](const auto& kernels) { kernels.factor_block(rows); });
+      spread(rows, kDepth,
+             [](const auto& kernels, Range all, int /*worker*/) { kernels.factor_block(all); });
       each({rows.end, panels_}, 4, [&](const auto& kernels, Index panel, int /*worker*/) {
-        kernels.substitute(rows, u.square(0, panel));
+        kernels.substitute(rows, kernels.u.square(0, panel));
       });
       // From the right, so that the longest pieces come first.
-      spread({0, panels_ - rows.end}, kGroup, [&](Range flipped, int /*worker*/) {
-        const Range group{panels_ - flipped.end, panels_ - flipped.begin};
-        with_kernels([&](const auto& kernels) {
-          for (Index row = rows.end; row < group.end; ++row) {
-            for (Index panel = std::max(row, group.begin); panel < group.end; ++panel)
-              kernels.update(rows, row, u.square(0, panel));
-          }
-        });
-      });
+      spread({0, panels_ - rows.end}, kGroup,
+             [&](const auto& kernels, Range flipped, int /*worker*/) {
+               const Range group{panels_ - flipped.end, panels_ - flipped.begin};
+               for (Index row = rows.end; row < group.end; ++row) {
+                 for (Index panel = std::max(row, group.begin); panel < group.end; ++panel)
+                   kernels.update(rows, row, kernels.u.square(0, panel));
+               }
+             });
     });
     const Solved solved = steps.place(index, owner);
     each({0, panels_}, kGroup, [&](const auto& kernels, Index panel, int /*worker*/) {

@@ -26,11 +26,11 @@ struct Narrowed {
   std::vector<float> mean;
   std::vector<float> scale;
   std::vector<float> rest;
-  std::vector<float> whitening;
+  const float* whitening = nullptr;
 };
 
 /// Nothing, if float32 would fail most of the component's own points.
-std::optional<Narrowed> narrowed(const Component& component) {
+std::optional<Narrowed> narrowed(const Component& component, float* whitening) {
   const auto dims = static_cast<double>(component.mean.size());
   if (!SingleTest{dims}.holds(dims, 2 * component.typical_size)) return std::nullopt;
   Narrowed narrow;
@@ -43,15 +43,11 @@ std::optional<Narrowed> narrowed(const Component& component) {
     narrow.rest.push_back(
         static_cast<float>((component.mean[j] - narrow.mean[j]) * component.scale[j]));
   }
+  if (!component.whitening.empty()) narrow.whitening = whitening;
   // Tiny entries add nothing, and their subnormal products are slow.
   for (const double entry : component.whitening)
-    narrow.whitening.push_back(std::abs(entry) < 1e-15 ? 0 : static_cast<float>(entry));
+    *whitening++ = std::abs(entry) < 1e-15 ? 0 : static_cast<float>(entry);
   return narrow;
-}
-
-template <class T>
-const T* data_or_null(const std::vector<T>& values) {
-  return values.empty() ? nullptr : values.data();
 }
 
 /// One thread's work on one block after another.
@@ -85,7 +81,7 @@ class Scorer {
   void measure(Index k, const Component& component, const std::optional<Narrowed>& narrow) {
     double* distances = scores_.data() + k * stride();
     const Operands<double, double> wide{component.mean.data(), component.scale.data(), nullptr,
-                                        data_or_null(component.whitening)};
+                                        component.whitening.data()};
     if constexpr (std::is_same_v<Out, double>) {
       measure_strips(wide, strips_.data(), count_, distances);
     } else {
@@ -123,11 +119,9 @@ class Scorer {
   static Operands<Stored, float> single_operands(const Component& component,
                                                  const Narrowed& narrow) {
     if constexpr (std::is_same_v<Stored, float>) {
-      return {narrow.mean.data(), narrow.scale.data(), narrow.rest.data(),
-              data_or_null(narrow.whitening)};
+      return {narrow.mean.data(), narrow.scale.data(), narrow.rest.data(), narrow.whitening};
     } else {
-      return {component.mean.data(), component.scale.data(), nullptr,
-              data_or_null(narrow.whitening)};
+      return {component.mean.data(), component.scale.data(), nullptr, narrow.whitening};
     }
   }
 
@@ -149,7 +143,7 @@ class Scorer {
       const Kernel<width(), S, T> kernel{bands_};
       constexpr Index kRows = decltype(kernel)::kRows;
       // The centred strips stay in the second cache while W passes by.
-      const Index group = std::max<Index>(160 * kKiB / (bands_.dims * kRows * kBytes<T>), 1);
+      const Index group = std::max<Index>(80 * kKiB / (bands_.dims * kRows * kBytes<T>), 1);
       for_pieces({0, ceil_div(rows, kRows)}, group, [&](Range some) {
         const Index first = some.begin * kRows;
         kernel.measure(operands, strips + first * bands_.dims, some.size(),
@@ -207,7 +201,8 @@ class Scorer {
     }
     if (out.posterior == nullptr && out.logdensity == nullptr) return;
     for (Index k = 0; k < count; ++k)
-      exp_in_place({scores_.data() + k * step, static_cast<std::size_t>(rows)});
+      exp_each({scores_.data() + k * step, static_cast<std::size_t>(rows)},
+               scores_.data() + k * step);
     for (Index first = 0; first < rows; first += kLanes) {
       const double* shares = scores_.data() + first;
       V total{};
@@ -218,7 +213,7 @@ class Scorer {
       store_vector(total, totals + first);
     }
     if (out.logdensity == nullptr) return;
-    log_in_place({totals, static_cast<std::size_t>(rows)});
+    log_each({totals, static_cast<std::size_t>(rows)}, totals);
     for (Index i = 0; i < rows; ++i) out.logdensity[i] = static_cast<Out>(tops[i] + totals[i]);
   }
 
@@ -247,8 +242,11 @@ class CpuEngine final : public Engine<Out> {
         problem_(problem),
         components_(components),
         length_(blocks_of(problem, false).block_length) {
-    for (const Component& component : components)
-      narrow_.push_back(problem.is_single ? narrowed(component) : std::nullopt);
+    const Index size = problem.is_single ? std::ssize(components.front().whitening) : 0;
+    whitenings_ = Buffer<float>(problem.count() * size);
+    narrow_.resize(problem.count());
+    for (Index i = 0; i < problem.count() && problem.is_single; ++i)
+      narrow_[i] = narrowed(components[i], whitenings_.data() + i * size);
     const Index bytes = Scorer<Stored, Out>::bytes(problem, length_);
     context.require_memory(bytes, "one block of rows");
     const int workers = context.workers_within(context.resources().memory / 4, bytes);
@@ -279,6 +277,7 @@ class CpuEngine final : public Engine<Out> {
   const Problem& problem_;
   const std::vector<Component>& components_;
   Index length_;
+  Buffer<float> whitenings_;
   std::vector<std::optional<Narrowed>> narrow_;
   std::vector<Scorer<Stored, Out>> scorers_;
 };

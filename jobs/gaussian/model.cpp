@@ -143,7 +143,7 @@ class Whitener {
       component.typical_size += std::pow(scale * deviations_[j], 2);
     }
     const Bands bands{dims_};
-    component.whitening.resize(bands.size());
+
     for (Index i = 0; i < dims_; ++i) {
       double* row = &component.whitening[bands.at(i, 0)];
       for (Index j = 0; j <= i; ++j)
@@ -165,6 +165,12 @@ void take_covariances(Context& context, const Problem& problem,
                       std::vector<Component>& components) {
   const Index dims = problem.dims;
   const auto factoriser = cholesky::make_factoriser(context, {problem.count(), dims, dims, true});
+  const Index size = Bands{dims}.size();
+  const Buffer<double> storage(problem.count() * size);
+  for (Index i = 0; i < problem.count(); ++i) {
+    components[i].storage = storage;
+    components[i].whitening = {storage.data() + i * size, static_cast<std::size_t>(size)};
+  }
   std::vector<double> unit(dims * dims);
   for (Index i = 0; i < dims; ++i) unit[i * dims + i] = 1;
   std::vector<Whitener> whiteners(context.resources().threads, Whitener(problem));

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "gaussian/problem.hpp"
+#include "shardrun/buffer.hpp"
 
 namespace shardrun::gaussian {
 
@@ -27,7 +28,9 @@ struct Component {
   std::vector<double> mean;
   std::vector<double> scale;
   /// W, with columns of unit length, in Bands. It is empty for a diagonal covariance.
-  std::vector<double> whitening;
+  std::span<double> whitening;
+  /// All components share it, so that it gets huge pages.
+  Buffer<double> storage;
   /// The mean of ‖(x − mean)·scale‖² over the component's own points.
   double typical_size = 0;
   Index rank = 0;

@@ -17,7 +17,7 @@ class Integrator {
   Integrator(const Problem& problem, Index most_ells)
       : problem_(problem),
         pair_panels_(ceil_div(problem.pairs(), kPanel)),
-        logs_(3 * kPanel * problem.wavenumbers()),
+        logs_(2 * kPanel * problem.wavenumbers()),
         terms_(2 * most_ells * kNodesAtOnce + kPanelValues),
         sums_(most_ells * pair_panels_ * kPanel),
         pieces_(most_ells) {
@@ -30,19 +30,23 @@ class Integrator {
   template <int kWidth>
   void integrate(const Cosmology& cosmology, Range ells, double* out) {
     const Index panels = ceil_div(ells.size(), kPanel);
-    // Each is [panel of multipoles][node][multipole].
+    // The first two are [multipole][node].
     double* powers = terms_.data();
     double* weights = powers + panels * kPanelValues;
     double* products = weights + panels * kPanelValues;
+    std::fill_n(powers, 2 * panels * kPanelValues, 0);
     std::fill_n(sums_.data(), panels * pair_panels_ * kPanel * kPanel, 0);
     for_pieces({0, problem_.nodes}, kNodesAtOnce, [&](Range nodes) {
-      std::fill_n(powers, 2 * panels * kPanelValues, 0);
-      for_pieces(nodes, kWidth / sizeof(double), [&](Range some) {
-        const Index offset = (some.begin - nodes.begin) * kPanel;
-        interpolate<kWidth>(cosmology, some, ells, powers + offset, weights + offset);
+      for_pieces(nodes, kPanel, [&](Range eight) {
+        constexpr Index kLanes = kWidth / sizeof(double);
+        make_splines<kWidth>(cosmology, eight);
+        for_pieces(eight, kLanes, [&](Range some) {
+          const Index offset = some.begin - nodes.begin;
+          interpolate<kWidth>(cosmology, some, ells, powers + offset, weights + offset);
+        });
       });
-      exp_in_place({powers, static_cast<std::size_t>(panels * kPanelValues)});
-      for (Index i = 0; i < panels * kPanelValues; ++i) powers[i] *= weights[i];
+      exp_each({powers, static_cast<std::size_t>(ells.size() * kNodesAtOnce)}, powers);
+      for (Index i = 0; i < ells.size() * kNodesAtOnce; ++i) powers[i] *= weights[i];
       const double* windows = cosmology.windows().data() + nodes.begin;
       for (Index across = 0; across < pair_panels_; ++across) {
         for (Index column = 0; column < kPanel; ++column) {
@@ -51,8 +55,9 @@ class Integrator {
             products[z * kPanel + column] = windows[i + z] * windows[j + z];
         }
         for (Index down = 0; down < panels; ++down)
-          add_panel_product<kWidth>(powers + down * kPanelValues, products, nodes.size(), 1,
-                                    square(down, across));
+          add_panel_product<kWidth, kNodesAtOnce>(powers + down * kPanelValues, products,
+                                                  nodes.size(), 1, square(down, across),
+                                                  std::min(kPanel, ells.size() - down * kPanel));
       }
     });
     for (Index l = 0; l < ells.size(); ++l) {
@@ -66,43 +71,69 @@ class Integrator {
     return sums_.data() + (down * pair_panels_ + across) * kPanel * kPanel;
   }
 
-  /// Gives log P and the weight of each term within the table, for one vector of nodes.
+  /// Leaves log P and then its bends in `logs_`, each as a panel of [wavenumber][node].
+  template <int kWidth>
+  void make_splines(const Cosmology& cosmology, Range nodes) {
+    using V = typename Vector<double, kWidth>::Type;
+    constexpr int kVectors = kPanel * sizeof(double) / kWidth;
+    const Spline spline{problem_.knots.data(), problem_.wavenumbers()};
+    double* values = logs_.data();
+    double* rows = values + kPanel * spline.count;
+    cosmology.log_power(nodes, rows);
+    for (Index k = 0; k < spline.count; ++k) {
+      for (Index first = 0; first < kPanel; first += 2) {
+        const double* from = rows + first * spline.count + k;
+        store_vector(Vector<double, 16>::Type{from[0], from[spline.count]},
+                     values + k * kPanel + first);
+      }
+    }
+    spline.bend<kVectors>(reinterpret_cast<const V*>(values), reinterpret_cast<V*>(rows), kVectors);
+  }
+
+  /// Gives log P and the weight of each term within the table, for one vector of those nodes.
   template <int kWidth>
   void interpolate(const Cosmology& cosmology, Range nodes, Range ells, double* powers,
                    double* weights) {
     using V = typename Vector<double, kWidth>::Type;
     constexpr Index kLanes = kWidth / sizeof(double);
+    constexpr Index kStride = kPanel / kLanes;
     const Spline spline{problem_.knots.data(), problem_.wavenumbers()};
-    double* values = logs_.data();
-    double* bends = values + kPanel * spline.count;
-    double* rows = bends + kPanel * spline.count;
-    cosmology.log_power(nodes, rows);
-    for (Index k = 0; k < spline.count; ++k) {
-      for (Index lane = 0; lane < kLanes; ++lane)
-        values[k * kLanes + lane] = rows[lane * spline.count + k];
+    const V* curves = reinterpret_cast<V*>(logs_.data() + nodes.begin % kPanel);
+    const V* bends = curves + kStride * spline.count;
+    V r{};
+    V log_r{};
+    V weight{};
+    for (Index lane = 0; lane < kLanes; ++lane) {
+      const Node& node = cosmology.nodes()[std::min(nodes.begin + lane, nodes.end - 1)];
+      r[lane] = node.r;
+      log_r[lane] = node.log_r;
+      weight[lane] = node.weight;
     }
-    spline.bend(reinterpret_cast<const V*>(values), reinterpret_cast<V*>(bends), 1);
-
+    const auto [near, far] = std::ranges::minmax(
+        std::span(cosmology.nodes()).subspan(nodes.begin, nodes.size()), {}, &Node::log_r);
     const double least = problem_.least_k;
     const double most = problem_.most_k;
     for (Index l = 0; l < ells.size(); ++l) {
-      const double order = problem_.orders[ells.begin + l];
       const double log_order = problem_.log_orders[ells.begin + l];
-      const Index at = l / kPanel * kPanelValues + l % kPanel;
-      // From one node to the next, the piece seldom changes.
+      const auto starts_below = [&](Index piece, const Node& node) {
+        return piece + 1 < spline.count && spline.knots[piece].x <= log_order - node.log_r;
+      };
+      // Neighbouring nodes nearly always share a piece of the spline, so a short walk finds it.
       Index piece = pieces_[l];
-      for (Index lane = 0; lane < nodes.size(); ++lane) {
-        const Node& node = cosmology.nodes()[nodes.begin + lane];
-        const double k = order / node.r;
-        if (k < least || k > most) continue;
-        const double x = log_order - node.log_r;
-        while (piece > 0 && x < spline.knots[piece].x) --piece;
-        while (piece + 2 < spline.count && x >= spline.knots[piece + 1].x) ++piece;
-        const Index knot = piece * kLanes + lane;
-        powers[at + lane * kPanel] = spline.blend(piece, x).of(values + knot, bends + knot, kLanes);
-        weights[at + lane * kPanel] = node.weight;
-      }
+      while (piece > 0 && !starts_below(piece, far)) --piece;
+      while (starts_below(piece + 1, far)) ++piece;
       pieces_[l] = piece;
+      const V x = log_order - log_r;
+      const auto value = [&] {
+        return spline.blend(piece, x).of(curves + piece * kStride, bends + piece * kStride,
+                                         kStride);
+      };
+      V power = value();
+      while (starts_below(++piece, near)) power = x >= spline.knots[piece].x ? value() : power;
+      const V k = problem_.orders[ells.begin + l] / r;
+      const auto is_inside = (k >= least) & (k <= most);
+      store_vector(is_inside ? power : V{}, powers + l * kNodesAtOnce);
+      store_vector(is_inside ? weight : V{}, weights + l * kNodesAtOnce);
     }
   }
 

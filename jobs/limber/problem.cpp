@@ -132,9 +132,10 @@ Cosmology::Cosmology(const Problem& problem, Index index)
 void Cosmology::read_logs(Range rows, double* out) const {
   const Index first = problem_.power.start(index_) + rows.begin * problem_.wavenumbers();
   const Index count = rows.size() * problem_.wavenumbers();
-  const std::span values(out, count);
-  problem_.power.array.copy_to(first, values);
-  const auto is_fit = [=](Index i) { return (out[i] > 0) & (out[i] < 1e300); };
+  std::vector<double> scratch;
+  const auto values = problem_.power.array.elements({first, first + count}, scratch);
+  log_each(values, out);
+  const auto is_fit = [=](Index i) { return (values[i] > 0) & (values[i] < 1e300); };
   const Index fit = with_simd([=](auto /*width*/) {
     Index found = 0;
     for (Index i = 0; i < count; ++i) found += is_fit(i);
@@ -143,7 +144,6 @@ void Cosmology::read_logs(Range rows, double* out) const {
   if (fit < count)
     require_each(problem_.power.array, first, values, "the power must be above 0, and below 1e300",
                  is_fit);
-  log_in_place(values);
 }
 
 void Cosmology::log_power(Range nodes, double* out) const {

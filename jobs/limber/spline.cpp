@@ -27,7 +27,7 @@ std::vector<Knot> make_knots(const std::vector<double>& x) {
       lower -= after * after / before;
     }
     const double pivot = diagonal - lower * knots[i - 1].upper;
-    knots[i].lower = lower / pivot;
+    knots[i].lower = -lower / pivot;
     knots[i].upper = upper / pivot;
     knots[i].inverse_pivot = 1 / pivot;
   }

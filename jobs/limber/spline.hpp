@@ -12,7 +12,7 @@ struct Knot {
   /// To the next knot.
   double gap;
   double inverse_gap;
-  /// This knot's row of the eliminated system for the curvatures.
+  /// This knot's row of the eliminated system for the curvatures, with `lower` negated.
   double lower;
   double upper;
   double inverse_pivot;
@@ -22,14 +22,14 @@ struct Knot {
 std::vector<Knot> make_knots(const std::vector<double>& x);
 
 /// A spline's value is a sum of these times the values and curvatures at two knots.
+template <class V>
 struct Blend {
-  double left;
-  double right;
-  double left_bend;
-  double right_bend;
+  V left;
+  V right;
+  V left_bend;
+  V right_bend;
 
-  [[nodiscard]] SHARDRUN_INLINE double of(const double* values, const double* bends,
-                                          Index stride) const {
+  [[nodiscard]] SHARDRUN_INLINE V of(const V* values, const V* bends, Index stride) const {
     return left * values[0] + right * values[stride] + left_bend * bends[0] +
            right_bend * bends[stride];
   }
@@ -39,31 +39,39 @@ struct Spline {
   const Knot* knots;
   Index count;
 
-  /// Finds a sixth of the second derivative at each knot. V is a number, or a vector of curves.
-  template <class V>
+  /// Finds a sixth of the second derivative at each knot, for `kCurves` neighbouring curves. V is
+  /// a number, or a vector of more curves.
+  template <int kCurves = 1, class V>
   SHARDRUN_INLINE void bend(const V* values, V* bends, Index stride) const {
     const Index last = count - 1;
-    V slope = (values[stride] - values[0]) * knots[0].inverse_gap;
-    V carried{};
+    V slopes[kCurves];
+    V carried[kCurves]{};
+    for (Index c = 0; c < kCurves; ++c)
+      slopes[c] = (values[stride + c] - values[c]) * knots[0].inverse_gap;
     for (Index i = 1; i < last; ++i) {
-      const V next = (values[(i + 1) * stride] - values[i * stride]) * knots[i].inverse_gap;
-      carried = (next - slope) * knots[i].inverse_pivot - knots[i].lower * carried;
-      bends[i * stride] = carried;
-      slope = next;
+      const Knot knot = knots[i];
+      for (Index c = 0, at = i * stride; c < kCurves; ++c, ++at) {
+        const V next = (values[at + stride] - values[at]) * knot.inverse_gap;
+        bends[at] = carried[c] = knot.lower * carried[c] + (next - slopes[c]) * knot.inverse_pivot;
+        slopes[c] = next;
+      }
     }
     for (Index i = last - 2; i > 0; --i) {
-      carried = bends[i * stride] - knots[i].upper * carried;
-      bends[i * stride] = carried;
+      const double upper = knots[i].upper;
+      for (Index c = 0, at = i * stride; c < kCurves; ++c, ++at)
+        bends[at] = carried[c] = bends[at] - upper * carried[c];
     }
-    // Two knots give a line, and three a parabola.
-    bends[0] = bends[last * stride] = carried;
-    if (count < 4) return;
-    const auto extend = [&](Index near, Index far, double ratio) {
-      return bends[near * stride] + (bends[near * stride] - bends[far * stride]) * ratio;
-    };
-    bends[0] = extend(1, 2, knots[0].gap * knots[1].inverse_gap);
-    bends[last * stride] =
-        extend(last - 1, last - 2, knots[last - 1].gap * knots[last - 2].inverse_gap);
+    for (Index c = 0; c < kCurves; ++c, ++bends) {
+      const auto extend = [&](Index near, Index far, double ratio) {
+        return bends[near * stride] + (bends[near * stride] - bends[far * stride]) * ratio;
+      };
+      // Two knots give a line, and three a parabola.
+      bends[0] = bends[last * stride] = carried[c];
+      if (count < 4) continue;
+      bends[0] = extend(1, 2, knots[0].gap * knots[1].inverse_gap);
+      bends[last * stride] =
+          extend(last - 1, last - 2, knots[last - 1].gap * knots[last - 2].inverse_gap);
+    }
   }
 
   /// The knot that starts the piece for `x`.
@@ -76,11 +84,12 @@ struct Spline {
     return first;
   }
 
-  [[nodiscard]] SHARDRUN_INLINE Blend blend(Index piece, double x) const {
+  template <class V>
+  [[nodiscard]] SHARDRUN_INLINE Blend<V> blend(Index piece, V x) const {
     const Knot& knot = knots[piece];
-    const double right = (x - knot.x) * knot.inverse_gap;
-    const double left = 1 - right;
-    const double bulge = -left * right * knot.gap * knot.gap;
+    const V right = (x - knot.x) * knot.inverse_gap;
+    const V left = 1 - right;
+    const V bulge = left * right * -(knot.gap * knot.gap);
     return {left, right, bulge * (1 + left), bulge * (1 + right)};
   }
 };

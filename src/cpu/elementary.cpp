@@ -17,9 +17,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 using Doubles = hn::ScalableTag<double>;
 
 template <bool kIsExp>
-HWY_INLINE void apply_to_vector(double* at) {
+HWY_INLINE void apply_to_vector(const double* from, double* at) {
   const Doubles tag;
-  const auto x = hn::LoadU(tag, at);
+  const auto x = hn::LoadU(tag, from);
   if constexpr (kIsExp) {
     hn::StoreU(hn::Exp(tag, hn::Min(hn::Max(x, hn::Set(tag, -800)), hn::Set(tag, 800))), tag, at);
   } else {
@@ -28,23 +28,23 @@ HWY_INLINE void apply_to_vector(double* at) {
 }
 
 template <bool kIsExp>
-HWY_INLINE void apply(std::span<double> values) {
+HWY_INLINE void apply(std::span<const double> values, double* out) {
   const std::size_t lanes = hn::Lanes(Doubles());
-  for (; values.size() >= lanes; values = values.subspan(lanes))
-    apply_to_vector<kIsExp>(values.data());
+  for (; values.size() >= lanes; values = values.subspan(lanes), out += lanes)
+    apply_to_vector<kIsExp>(values.data(), out);
   if (values.empty()) return;
   std::array<double, hn::MaxLanes(Doubles())> rest{};
   std::copy(values.begin(), values.end(), rest.begin());
-  apply_to_vector<kIsExp>(rest.data());
-  std::copy_n(rest.begin(), values.size(), values.begin());
+  apply_to_vector<kIsExp>(rest.data(), rest.data());
+  std::copy_n(rest.begin(), values.size(), out);
 }
 
-void exp_all(std::span<double> values) {
-  apply<true>(values);
+void exp_all(std::span<const double> values, double* out) {
+  apply<true>(values, out);
 }
 
-void log_all(std::span<double> values) {
-  apply<false>(values);
+void log_all(std::span<const double> values, double* out) {
+  apply<false>(values, out);
 }
 
 }  // namespace shardrun::elementary::HWY_NAMESPACE
@@ -59,14 +59,14 @@ HWY_EXPORT(log_all);
 
 }  // namespace elementary
 
-void exp_in_place(std::span<double> values) {
+void exp_each(std::span<const double> values, double* out) {
   using namespace elementary;
-  HWY_DYNAMIC_DISPATCH(exp_all)(values);
+  HWY_DYNAMIC_DISPATCH(exp_all)(values, out);
 }
 
-void log_in_place(std::span<double> values) {
+void log_each(std::span<const double> values, double* out) {
   using namespace elementary;
-  HWY_DYNAMIC_DISPATCH(log_all)(values);
+  HWY_DYNAMIC_DISPATCH(log_all)(values, out);
 }
 
 }  // namespace shardrun
