@@ -3,6 +3,7 @@ project(shardrun VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SHARDRUN_CUDA "Build the CUDA module if the toolkit and NCCL are found" ON)
 option(SHARDRUN_TESTS "Build the tests" OFF)
+option(SHARDRUN_SANITIZE "Build with ASan and UBSan, and the CUDA sources for the host only" OFF)
 option(SHARDRUN_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -18,6 +19,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 include(GNUInstallDirs)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${bin_to_lib}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
@@ -35,6 +37,8 @@ find_path(FFTW_INCLUDE_DIR fftw3.h REQUIRED)
 find_library(FFTW_LIBRARY fftw3 REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
+find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 add_compile_options(
@@ -45,6 +49,11 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
 endif()
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SHARDRUN_WERROR})
+if(SHARDRUN_SANITIZE)
+  add_compile_options(-Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 # Highway's targets: 128 bits, AVX2 and AVX-512.
 add_library(shardrun_simd INTERFACE)
@@ -65,14 +74,15 @@ target_compile_features(shardrun_library PUBLIC cxx_std_20)
 target_include_directories(shardrun_library
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src jobs)
 target_include_directories(shardrun_library SYSTEM
-  PUBLIC $<BUILD_INTERFACE:${RANDOM123_INCLUDE_DIR}> PRIVATE ${FFTW_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+  PUBLIC $<BUILD_INTERFACE:${RANDOM123_INCLUDE_DIR}> PRIVATE ${FFTW_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR}
+  ${ZIP_INCLUDE_DIR})
 target_compile_definitions(shardrun_library PRIVATE SHARDRUN_VERSION="${PROJECT_VERSION}")
 # Results are the same bits on every backend only if no compiler fuses a multiply with an add.
 target_compile_options(shardrun_library PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 target_link_libraries(shardrun_library
   PUBLIC MPI::MPI_CXX fmt::fmt
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads shardrun_simd nlohmann_json::nlohmann_json Eigen3::Eigen
-          ${FFTW_LIBRARY} ${XXHASH_LIBRARY} ${CMAKE_DL_LIBS})
+          ${FFTW_LIBRARY} ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${CMAKE_DL_LIBS})
 target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
 
 # With this pass, g++ copies every accumulator on each turn of the int8 loops.
@@ -83,6 +93,19 @@ set_source_files_properties(jobs/search/cpu/kernels.cpp PROPERTIES
 set_source_files_properties(jobs/agents/cpu/engine.cpp jobs/tones/cpu/kernels.cpp
   jobs/cholesky/cpu.cpp jobs/gaussian/cpu.cpp jobs/limber/cpu.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=fast;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>")
+
+# Highway includes these again for each target, and Eigen's settings must stay its own.
+set_source_files_properties(src/cpu/elementary.cpp src/cpu/simd.cpp src/io/half.cpp
+  jobs/gaussian/spectrum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# Loaded only for an HDF5 file, because its libraries would slow every start.
+find_package(HDF5 1.10 COMPONENTS C)
+if(HDF5_FOUND)
+  add_library(shardrun_hdf5 MODULE src/hdf5/reader.cpp)
+  target_include_directories(shardrun_hdf5 PRIVATE src)
+  target_link_libraries(shardrun_hdf5 PRIVATE shardrun_library HDF5::HDF5)
+  install(TARGETS shardrun_hdf5 DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_library(shardrun_command SHARED ${command_sources})
@@ -111,6 +134,8 @@ install(EXPORT shardrun-targets NAMESPACE shardrun:: DESTINATION ${package_folde
 install(DIRECTORY include/shardrun TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/shardrun-config.cmake ${PROJECT_BINARY_DIR}/shardrun-config-version.cmake
   DESTINATION ${package_folder})
+
+include(cmake/package.cmake)
 
 if(SHARDRUN_TESTS)
   enable_testing()

@@ -42,6 +42,10 @@ target_compile_definitions(shardrun_cuda_settings INTERFACE
 target_link_libraries(shardrun_cuda_settings INTERFACE shardrun_library)
 target_link_options(shardrun_cuda_settings INTERFACE LINKER:--no-undefined)
 
+if(SHARDRUN_SANITIZE)
+  return()
+endif()
+
 # It is shared, not a plain module, so that a user's own CUDA job can link it.
 add_library(shardrun_cuda SHARED ${cuda_sources})
 set_target_properties(shardrun_cuda PROPERTIES EXPORT_NAME cuda)
@@ -51,6 +55,7 @@ target_compile_options(shardrun_cuda PUBLIC
 target_compile_definitions(shardrun_cuda PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
 target_link_libraries(shardrun_cuda PUBLIC CUDA::cudart
   PRIVATE shardrun_cuda_settings CUDA::cublas CUDA::cufft CUDA::cusolver ${NCCL_LIBRARY})
-install(TARGETS shardrun_cuda EXPORT shardrun-cuda-targets)
-install(EXPORT shardrun-cuda-targets NAMESPACE shardrun:: DESTINATION ${package_folder})
+install(TARGETS shardrun_cuda EXPORT shardrun-cuda-targets COMPONENT cuda)
+install(EXPORT shardrun-cuda-targets NAMESPACE shardrun:: DESTINATION ${package_folder}
+  COMPONENT cuda)
 set(shardrun_WITH_CUDA ON)

@@ -6,7 +6,9 @@ target_compile_definitions(test_support PRIVATE
   SHARDRUN_COMMAND="$<TARGET_FILE:shardrun>" SHARDRUN_MPIRUN="${MPIEXEC_EXECUTABLE}")
 target_link_libraries(test_support PUBLIC shardrun_library shardrun_simd GTest::gmock)
 # Loops in the tests need no vectorising, and compile much sooner without.
-target_compile_options(test_support PUBLIC -O1)
+if(NOT SHARDRUN_SANITIZE)
+  target_compile_options(test_support PUBLIC -O1)
+endif()
 
 set(mpi_environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader
@@ -19,13 +21,18 @@ file(GLOB_RECURSE process_sources CONFIGURE_DEPENDS *_test.cpp)
 list(REMOVE_ITEM process_sources ${rank_sources})
 
 add_executable(process_tests ${process_sources})
-target_link_libraries(process_tests PRIVATE test_support GTest::gtest_main nlohmann_json::nlohmann_json)
+target_link_libraries(process_tests PRIVATE test_support GTest::gtest_main nlohmann_json::nlohmann_json
+  ${ZIP_LIBRARY})
 target_compile_definitions(process_tests PRIVATE SHARDRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(process_tests shardrun)
 include(GoogleTest)
 gtest_add_tests(TARGET process_tests SOURCES ${process_sources} TEST_LIST process_test_names)
 set_tests_properties(${process_test_names} PROPERTIES ENVIRONMENT "${mpi_environment}"
   SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]" TIMEOUT 300)
+
+# The long run of the fuzzer needs clang, with -fsanitize=fuzzer-no-link in CMAKE_CXX_FLAGS.
+add_executable(fuzz_parsers EXCLUDE_FROM_ALL fuzz/libfuzzer.cpp)
+target_link_libraries(fuzz_parsers PRIVATE test_support -fsanitize=fuzzer)
 
 add_executable(rank_tests support/ranks_main.cpp ${rank_sources})
 target_link_libraries(rank_tests PRIVATE test_support)
@@ -41,7 +48,7 @@ foreach(ranks 1 2 3 5)
   add_rank_test(cpu ${ranks} cpu)
 endforeach()
 
-if(TARGET shardrun_cuda)
+if(TARGET shardrun_cuda_settings)
   # The module's own sources, built for the host over stand-ins for the CUDA libraries.
   set(host_sources ${cuda_sources})
   list(FILTER host_sources INCLUDE REGEX "\\.cu$")
@@ -56,7 +63,7 @@ if(TARGET shardrun_cuda)
   target_include_directories(shardrun_cuda_on_host SYSTEM PRIVATE ${FFTW_INCLUDE_DIR})
   target_link_libraries(shardrun_cuda_on_host PRIVATE shardrun_cuda_settings ${FFTW_LIBRARY})
   target_link_options(shardrun_cuda_on_host PRIVATE LINKER:-Bsymbolic)
-  add_dependencies(rank_tests shardrun_cuda shardrun_cuda_on_host)
+  add_dependencies(rank_tests shardrun_cuda_on_host)
 
   set(on_host SHARDRUN_CUDA_MODULE=$<TARGET_FILE:shardrun_cuda_on_host>)
   foreach(ranks 1 2 3 5)
@@ -71,6 +78,15 @@ if(TARGET shardrun_cuda)
   target_link_libraries(piecewise_on_host PRIVATE shardrun_command shardrun_cuda_on_host)
   set(example_on_host $<TARGET_FILE:piecewise_on_host> $<TARGET_FILE:shardrun_cuda_on_host>)
 endif()
+
+add_test(NAME slurm_cluster COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/slurm_cluster)
+find_program(PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin NO_CACHE)
+foreach(script users_files documented_commands)
+  add_test(NAME ${script} COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/${script}.py)
+endforeach()
+set_tests_properties(slurm_cluster users_files documented_commands PROPERTIES TIMEOUT 600
+  ENVIRONMENT "${mpi_environment}" SKIP_RETURN_CODE 77 COST 100
+  ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:shardrun>)
 
 add_test(NAME installed_example
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed_example ${PROJECT_BINARY_DIR} ${example_on_host})

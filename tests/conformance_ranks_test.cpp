@@ -2,44 +2,12 @@
 // A job gets here by being in the registry: its inputs come from its own generator.
 #include <gmock/gmock.h>
 
-#include <numeric>
-
+#include "shardrun/trial.hpp"
 #include "support/files.hpp"
 #include "support/jobs.hpp"
 
 namespace shardrun::test::conformance_test {
 namespace {
-
-/// The generator's defaults, with the large ones cut to a twentieth.
-Arguments small_sizes(const JobSpec& generator) {
-  const Arguments defaults = Arguments().resolve(generator.options);
-  Arguments sizes;
-  for (const auto& [name, value] : defaults.values()) {
-    const auto* size = std::get_if<Index>(&value);
-    if (size != nullptr && *size >= 2000) sizes.set(name, *size / 20);
-  }
-  return sizes;
-}
-
-/// The arguments of the command that the generator prints.
-Arguments follow_up(const JobSpec& generator, const Outputs& inputs) {
-  Arguments arguments;
-  NamedArrays named;
-  for (std::size_t i = 0; i < generator.follow_up.size(); i += 2) {
-    const std::string option = generator.follow_up[i].substr(2);
-    const std::string& word = generator.follow_up[i + 1];
-    const std::size_t mark = word.find('@');
-    if (mark == std::string::npos) {
-      arguments.set(option, word);
-    } else if (mark == 0) {
-      arguments.set(option, inputs.read(word.substr(1)));
-    } else {
-      named.emplace_back(word.substr(0, mark - 1), inputs.read(word.substr(mark + 1)));
-      arguments.set(option, named);
-    }
-  }
-  return arguments;
-}
 
 struct Subject {
   std::string job;
@@ -75,7 +43,10 @@ class Conformance : public testing::TestWithParam<Subject> {
     arguments =
         GetParam().arguments ? GetParam().arguments(inputs) : follow_up(entry.generator, inputs);
     if (team.is_root())
-      run_job(entry.job, arguments, {.backend = world().backend, .threads = 1}, alone, reference);
+      tolerance = run_job(entry.job, arguments,
+                          {.backend = world().backend, .threads = 1, .finds_tolerance = true},
+                          alone, reference)
+                      .tolerance;
   }
 
   /// The least cap, from 512K up, that the job takes.
@@ -95,21 +66,8 @@ class Conformance : public testing::TestWithParam<Subject> {
     ASSERT_THAT(outputs.names(),
                 testing::AllOf(testing::Not(testing::IsEmpty()), reference.names()));
     for (const std::string& name : reference.names()) {
-      const Array found = outputs.read(name);
-      const Array wanted = reference.read(name);
-      ASSERT_EQ(found.shape(), wanted.shape()) << name;
-      if (entry.job.name == "tones") {
-        const auto amps = inputs.read("amps").to_vector<double>();
-        const double bound = 2e-8 * std::accumulate(amps.begin(), amps.end(), 0.0);
-        EXPECT_THAT(found.to_vector<double>(),
-                    testing::Pointwise(testing::DoubleNear(bound), wanted.to_vector<double>()));
-      } else {
-        std::vector<std::byte> unused;
-        const auto bytes = [&](const Array& array) {
-          return array.elements({0, array.size()}, unused);
-        };
-        EXPECT_TRUE(std::ranges::equal(bytes(found), bytes(wanted))) << name;
-      }
+      EXPECT_EQ(first_difference(outputs.read(name), reference.read(name), tolerance), std::nullopt)
+          << name;
     }
   }
 
@@ -119,11 +77,12 @@ class Conformance : public testing::TestWithParam<Subject> {
   MemoryOutputs inputs;
   Arguments arguments;
   MemoryOutputs reference;
+  double tolerance = 0;
 };
 
 TEST_P(Conformance, GivesTheSameBitsOnAnyRanksThreadsAndMemory) {
   for (const Settings& settings : {Settings{.threads = 1, .repeat = 2},
-                                   {.threads = 3},
+                                   {.threads = 3, .checks = 10},
                                    {.threads = 2, .memory = tight_memory()}}) {
     const Outcome outcome = run(entry.job, arguments, settings);
     expect_reference(outcome.outputs);
@@ -165,6 +124,53 @@ TEST_P(Conformance, GivesTheSameBitsAfterStopsOnOtherRanksAndMemory) {
     ASSERT_LT(stops, std::min(most_stops, 4999));
   }
   EXPECT_GT(stops, 1);
+}
+
+/// As a faulty card would, this leaves results that do not belong to the inputs.
+TEST_P(Conformance, TheRecheckNoticesWrongResults) {
+  if (!team.is_root()) return;
+  struct Saboteur final : Job {
+    void prepare() override { job->prepare(); }
+    void run() override {
+      job->run();
+      spoil();
+    }
+    void check_outputs(const Outputs& outputs, Sample& sample) const override {
+      job->check_outputs(outputs, sample);
+    }
+    void check_shard(Sample& sample) override { job->check_shard(sample); }
+    std::unique_ptr<Job> job;
+    std::function<void()> spoil;
+  };
+  const auto shift = [](MemoryOutputs& arrays, const std::string& name) {
+    std::vector<std::byte> bytes(arrays.read(name).size() * arrays.read(name).dtype().bytes);
+    arrays.read(name).copy_to(std::span(bytes));
+    std::ranges::rotate(bytes, bytes.begin() + std::ssize(bytes) / 16 * 8);
+    arrays.write(name, 0, bytes);
+  };
+  // Outputs that sum over all rows are checked by a block that is still on the card.
+  const bool is_sum = inputs.names().front() == "values";
+  if (is_sum && (world().backend != Backend::Cuda || !GetParam().variant.empty())) return;
+  MemoryOutputs outputs;
+  JobSpec spec = entry.job;
+  spec.plan = [&](Context& context, const Arguments& given) {
+    auto saboteur = std::make_unique<Saboteur>();
+    saboteur->job = entry.job.plan(context, given);
+    saboteur->spoil = [&] {
+      if (is_sum) return shift(inputs, "values");
+      for (const std::string& name : outputs.names()) {
+        if (name != "offsets") shift(outputs, name);
+      }
+    };
+    return saboteur;
+  };
+  EXPECT_THAT(
+      [&] {
+        run_job(spec, arguments,
+                {.backend = world().backend, .checks = world().backend == Backend::Cuda ? 0 : 8},
+                alone, outputs);
+      },
+      testing::ThrowsMessage<Error>(testing::HasSubstr("a plain check on the host")));
 }
 
 INSTANTIATE_TEST_SUITE_P(Jobs, Conformance, testing::ValuesIn(subjects()), [](const auto& subject) {

@@ -47,6 +47,8 @@ auto with_compute_type(DType dtype, const Visit& visit) {
   return dtype.converts_to(kDType<Index>) ? visit(Index{}) : visit(std::uint64_t{});
 }
 
+class Array;
+
 /// Where an array's elements come from, numbered in C order. Safe to call from many threads.
 class Source {
  public:
@@ -59,6 +61,13 @@ class Source {
   /// The elements in place, if they are contiguous, aligned and in native byte order; else null.
   [[nodiscard]] virtual const std::byte* view(Range elements) const = 0;
   virtual void copy(Range elements, Destination destination) const = 0;
+  /// Fails if the values may have changed since they were opened.
+  virtual void require_unchanged() const {}
+  /// If the elements are joined from several arrays: the one that holds `element`, and its place
+  /// there.
+  [[nodiscard]] virtual std::pair<const Array*, Index> origin(Index element) const {
+    return {nullptr, element};
+  }
 };
 
 /// A read-only array of any size. Copies share the source, and only what is read is touched.
@@ -67,7 +76,7 @@ class Array {
   Array() = default;
   Array(std::string name, DType dtype, Shape shape, std::shared_ptr<const Source> source);
 
-  /// Opens `PATH` or `PATH:SELECTOR`.
+  /// Opens `PATH` or `PATH:SELECTOR`, where the path may be a glob, or `stack:` and a glob.
   static Array open(const std::string& location);
 
   /// An array over C-order memory, which must outlive it unless `owner` keeps it alive.
@@ -81,6 +90,7 @@ class Array {
   }
 
   [[nodiscard]] const std::string& name() const { return name_; }
+  [[nodiscard]] const Source& source() const { return *source_; }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] Index size() const { return element_count(shape_); }
@@ -88,11 +98,16 @@ class Array {
   [[nodiscard]] Index row_length() const { return row_length_; }
 
   [[nodiscard]] Array reshaped(Shape shape) const;
+  [[nodiscard]] Array first_rows(Index count) const;
   /// Drops unit axes, leading ones first, until at most `axes` are left or none can go.
   [[nodiscard]] Array squeezed(std::size_t axes) const;
 
   /// As [size]. If that loses an axis, it refuses the array, and says what is `wanted`.
   [[nodiscard]] Array as_vector(const std::string& wanted) const;
+
+  /// As a vector. It refuses another shape, or another length than that of `other`.
+  [[nodiscard]] Array as_column_beside(const Array& other) const;
+  void require_unchanged() const { source_->require_unchanged(); }
 
   /// Elements as T, in place where possible and otherwise converted into `scratch`.
   template <class T>
@@ -146,7 +161,8 @@ class Array {
 
   template <class T>
   void copy_to(Index first, std::span<T> destination) const {
-    if (!destination.empty()) source_->copy({first, first + std::ssize(destination)}, destination);
+    const Index count = std::ssize(destination) / (std::is_same_v<T, std::byte> ? dtype_.bytes : 1);
+    if (count > 0) source_->copy({first, first + count}, destination);
   }
 
   /// Starts moving a row towards the cache, if it is stored in one piece.

@@ -105,7 +105,7 @@ class Context {
     return run_state_.get<T>(name);
   }
   /// Makes the sweep with this name unfinished again.
-  void restart(const std::string& sweep) { state<Range>("done " + sweep).clear(); }
+  void restart(const std::string& sweep) { finished(sweep).clear(); }
 
   /// For state that only grows, and may outgrow memory: adds to a stream in the checkpoint.
   void remember(const std::string& stream, std::span<const std::byte> bytes);
@@ -121,6 +121,7 @@ class Context {
     double quickest = 1e9;
   };
   Pace& pace(const std::string& sweep) { return paces_[sweep]; }
+  std::vector<Range>& finished(const std::string& sweep) { return state<Range>("done " + sweep); }
   RunState& run_state() { return run_state_; }
   void set_checkpoint(Checkpoint* checkpoint) { checkpoint_ = checkpoint; }
   /// `poll` calls this, until it is replaced.

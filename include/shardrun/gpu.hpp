@@ -17,6 +17,10 @@ struct Card {
   std::string uuid;
   /// Why the module cannot use this card; empty if it can.
   std::string problem;
+  bool has_unified_addressing = false;
+  /// The other cards that this process sees, and how many of them this one can reach directly.
+  int others = 0;
+  int peers = 0;
 };
 
 /// A rank's opened card. CUDA sources see the rest of it as `cuda::Device`.
@@ -27,13 +31,18 @@ class Gpu {
   [[nodiscard]] virtual Index peak_bytes() const = 0;
   /// Collective: from now on, merge over NCCL.
   virtual void connect() = 0;
+  /// Collective: fails unless values pass between the cards unchanged.
+  virtual void try_collectives() = 0;
 };
 
 class GpuModule {
  public:
   virtual ~GpuModule() = default;
   [[nodiscard]] virtual std::vector<Card> cards() const = 0;
-  [[nodiscard]] virtual std::unique_ptr<Gpu> open(const Card& card, Team& team) const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Gpu> open(const Card& card, Team& team,
+                                                  int threads) const = 0;
+  /// Of CUDA, its driver and NCCL.
+  [[nodiscard]] virtual std::string versions() const = 0;
 };
 
 void* find_gpu_symbol(const char* name);

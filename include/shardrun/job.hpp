@@ -23,9 +23,12 @@ class Job {
   /// On the root, after the last run: checks a sample of the outputs by plain arithmetic, in a few
   /// milliseconds. Every CUDA run does this, and so does `doctor`.
   virtual void check_outputs(const Outputs& /*outputs*/, Sample& /*sample*/) const {}
-  /// The same on every rank, for outputs in which no one block shows: it has the backend work out a
-  /// block of the shard again, and checks that.
+  /// The same, as a collective, for outputs in which no one block shows: it has the backend work
+  /// out a block of the shard again, and checks that.
   virtual void check_shard(Sample& /*sample*/) {}
+
+  /// On the root, after a run: how far an output may be from that of a run on other ranks.
+  [[nodiscard]] virtual double tolerance() const { return 0; }
 
   /// The name of the table that `present` fills; empty if the outputs read best as plain arrays.
   [[nodiscard]] virtual std::string table_name() const { return {}; }

@@ -24,6 +24,21 @@ SHARDRUN_PORTABLE constexpr Index round_up(Index value, Index multiple) {
   return ceil_div(value, multiple) * multiple;
 }
 
+/// The first i below `count` for which `holds(i)`, which then holds for all later ones; or `count`.
+template <class Predicate>
+SHARDRUN_PORTABLE Index first_where(Index count, const Predicate& holds) {
+  Index first = 0;
+  while (first < count) {
+    const Index middle = (first + count) / 2;
+    if (holds(middle)) {
+      count = middle;
+    } else {
+      first = middle + 1;
+    }
+  }
+  return first;
+}
+
 /// Added to a value below a third of itself, this leaves the nearest integer in the low bits.
 template <class T>
 inline constexpr T kShifter = sizeof(T) == sizeof(float) ? 0x1.8p23 : 0x1.8p52;

@@ -33,11 +33,7 @@ class RowJob final : public Job {
         function_(function),
         blocks_{columns[0].size(), kBlockRows} {
     for (const Array& column : columns) {
-      columns_.push_back(column.as_vector("a column has one value for each row"));
-      if (column.size() != blocks_.length) {
-        refuse("{} has {} rows and {} has {}; they must agree", column.name(), column.size(),
-               columns[0].name(), blocks_.length);
-      }
+      columns_.push_back(column.as_column_beside(columns[0]));
       if (!column.dtype().converts_to(kDType<T>)) {
         refuse("{} holds {}, which {} cannot; convert it first", column.name(),
                column.dtype().name(), kDType<T>.name());
@@ -56,15 +52,25 @@ class RowJob final : public Job {
 #endif
     std::vector<std::array<std::vector<T>, kColumns>> scratch(context_.resources().threads);
     map<Out>(context_, blocks_, output_, 1, [&](Range rows, int worker, std::span<Out> out) {
-      Step step{function_, {}, out.data()};
-      for (std::size_t c = 0; c < kColumns; ++c) {
-        const auto values = columns_[c].elements(rows, scratch[worker][c]);
-        if constexpr (std::is_floating_point_v<T>) columns_[c].require_finite(rows.begin, values);
-        step.columns[c] = values.data();
-      }
-      for (Index i = 0; i < rows.size(); ++i) step(i);
+      work_out(rows, scratch[worker], out.data());
       context_.advance(static_cast<double>(rows.size()));
     });
+  }
+
+  void check_outputs(const Outputs& outputs, Sample& sample) const override {
+    const Range rows = sample.pick({0, blocks_.length}, 64);
+    std::array<std::vector<T>, kColumns> scratch;
+    std::vector<Out> wanted(rows.size());
+    work_out(rows, scratch, wanted.data());
+    const auto found = outputs.read(output_).values(rows);
+    double size = 0;
+    for (const double value : found) size = std::max(size, std::abs(value));
+    // The card's library functions round differently from the host's.
+    const double slack = std::is_floating_point_v<Out>
+                             ? (sizeof(Out) == 4 || sizeof(T) == 4 ? 1e-3 : 1e-9) * size
+                             : 0;
+    for (Index i = 0; i < rows.size(); ++i)
+      expect_close(output_, rows.begin + i, found[i], static_cast<double>(wanted[i]), slack);
   }
 
   using Out = decltype(std::apply(std::declval<const Function&>(), std::array<T, kColumns>()));
@@ -87,6 +93,16 @@ class RowJob final : public Job {
  private:
   static constexpr Index kBlockRows = 1024;
   static constexpr Index kRowBytes = kColumns * sizeof(T) + sizeof(Out);
+
+  void work_out(Range rows, std::array<std::vector<T>, kColumns>& scratch, Out* out) const {
+    Step step{function_, {}, out};
+    for (std::size_t c = 0; c < kColumns; ++c) {
+      const auto values = columns_[c].elements(rows, scratch[c]);
+      if constexpr (std::is_floating_point_v<T>) columns_[c].require_finite(rows.begin, values);
+      step.columns[c] = values.data();
+    }
+    for (Index i = 0; i < rows.size(); ++i) step(i);
+  }
 
 #if SHARDRUN_HAS_GPU_CODE
   void run_on_gpu() {

@@ -25,12 +25,19 @@ struct Settings {
   double checkpoint_every = 300;
   /// With a checkpoint: once this is true on any rank, the run saves and throws Status::Stopped.
   const std::atomic<bool>* stop = nullptr;
+  /// Whether the report needs its `tolerance`, which may take a pass over the inputs.
+  bool finds_tolerance = false;
+  /// Samples of the result to check by plain arithmetic. A run on GPUs always checks some.
+  Index checks = 0;
 };
 
 struct Seconds {
   double load = 0;
   double prepare = 0;
   std::vector<double> runs;
+  /// Each run, less this rank's time in merges.
+  std::vector<double> computing;
+  double check = 0;
   double write = 0;
   double total = 0;
 };
@@ -43,6 +50,8 @@ struct RankReport {
   Index peak_device_memory = 0;
   Seconds seconds;
   Findings findings;
+  /// Whether it shares its cores or its card with another rank.
+  bool is_oversubscribed = false;
 };
 
 struct Report {
@@ -53,6 +62,10 @@ struct Report {
   std::string merge;
   Index memory = 0;
   bool resumed = false;
+  /// The samples that were checked on the host.
+  Index checks = 0;
+  /// See Job::tolerance; on the root only.
+  double tolerance = 0;
   Arguments arguments;
   /// Each figure is the slowest rank's.
   Seconds seconds;

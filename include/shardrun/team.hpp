@@ -2,6 +2,7 @@
 
 #include <mpi.h>
 
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <span>
@@ -29,6 +30,24 @@ class Team {
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   [[nodiscard]] bool is_root() const { return rank_ == 0; }
+
+  /// Counts its own lifetime as merging, unless an outer one already does.
+  class Timer {
+   public:
+    explicit Timer(Team& team);
+    ~Timer();
+    Timer(const Timer&) = delete;
+    Timer& operator=(const Timer&) = delete;
+
+   private:
+    Team& team_;
+    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  };
+  /// The time so far in collectives, with the waits for other ranks.
+  [[nodiscard]] double merge_seconds() const { return merge_seconds_; }
+
+  /// Runs `work` on a team of the first `count` ranks, while the others wait.
+  void on_first(int count, const std::function<void(Team&)>& work);
 
   /// Runs `work` on every rank. If it throws on any, all throw the same Error.
   void together(const std::function<void()>& work);
@@ -83,6 +102,7 @@ class Team {
   /// Leaves on the root all ranks' `partial`s, joined in rank order by `combine(into, other)`.
   template <class T, class Combine>
   void reduce(std::vector<T>& partial, Combine&& combine) {
+    const Timer timer(*this);
     for_tree_rounds([&](int to, int from) {
       for (const auto& other : transfer<T>(partial, to, only(from))) combine(partial, other);
     });
@@ -100,6 +120,8 @@ class Team {
   MPI_Comm communicator_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
+  int timers_ = 0;
+  double merge_seconds_ = 0;
 };
 
 }  // namespace shardrun

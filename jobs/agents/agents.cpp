@@ -2,6 +2,7 @@
 #include "agents/agents.hpp"
 
 #include <algorithm>
+#include <complex>
 #include <numeric>
 
 #include "agents/inputs.hpp"
@@ -70,12 +71,45 @@ class Agents final : public Job {
       record(step, theta, population);
       if (step == steps_) break;
       network_.step = static_cast<std::uint32_t>(first_step_ + step);
+      if (step + 1 == steps_ && context_.is_root()) before_last_ = theta;
       engine_->begin_step(network_, population);
       sweep(context_, "updates", blocks_, [&](Range slice) { update(slice, next); });
       context_.restart("updates");
       if (context_.is_root()) theta = next;
     }
     if (context_.is_root()) context_.write<double>("theta", 0, theta);
+  }
+
+  void check_outputs(const Outputs& outputs, Sample& sample) const override {
+    if (steps_ == 0 || blocks_.length == 0) return;
+    const auto [agent, confidence] = inputs_.updaters[sample.pick(blocks_.length)];
+    const auto& theta = before_last_;
+    std::vector<std::pair<double, double>> linked;
+    double nearest = INFINITY;
+    double widest = kTurn;
+    for (Index first = 0; first < count_; first += kGroup) {
+      const Words links = network_.links(agent, first / kGroup);
+      for (Index j = 0; j < kGroup; ++j) {
+        if ((links.w[j / 32] >> j % 32 & 1U) == 0) continue;
+        const double gap = theta[first + j] - theta[agent];
+        linked.emplace_back(std::abs(is_circular_ ? std::remainder(gap, kTurn) : gap),
+                            theta[first + j]);
+        nearest = std::min(nearest, linked.back().first);
+        widest = std::max({widest, std::abs(theta[agent]), std::abs(theta[first + j])});
+      }
+    }
+    std::complex<double> sum;
+    double weights = 0;
+    for (const auto& [distance, angle] : linked) {
+      const double weight = std::exp2((nearest - distance) * sharpness(confidence));
+      sum += std::polar(weight, angle);
+      weights += weight;
+    }
+    const double found = outputs.read("theta").value(agent);
+    if (linked.empty()) return expect_close("an angle", agent, found, theta[agent]);
+    const double wanted = found + std::remainder(std::arg(sum) - found, kTurn);
+    expect_close("an angle", agent, found, wanted,
+                 8 * (1e-11 + 0x1p-50 * widest / (1 - confidence)) * weights / std::abs(sum));
   }
 
  private:
@@ -129,6 +163,8 @@ class Agents final : public Job {
   /// The arrays of a Population.
   Buffer<double> forms_;
   Network network_{};
+  /// On the root, the angles before the last step.
+  std::vector<double> before_last_;
   std::unique_ptr<Engine> engine_;
 };
 

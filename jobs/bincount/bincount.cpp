@@ -23,13 +23,8 @@ class Bincount final : public Job {
   Bincount(Context& context, const Arguments& arguments)
       : context_(context), least_bins_(arguments.get<Index>("minlength")) {
     problem_.values = arguments.get<Array>("values").as_vector("--values needs one column");
-    if (kIsWeighted) {
-      problem_.weights = arguments.get<Array>("weights").as_vector("--weights needs one column");
-      if (problem_.weights->size() != problem_.values.size()) {
-        refuse("{} has {} weights and {} has {} values; they must agree", problem_.weights->name(),
-               problem_.weights->size(), problem_.values.name(), problem_.values.size());
-      }
-    }
+    if (kIsWeighted)
+      problem_.weights = arguments.get<Array>("weights").as_column_beside(problem_.values);
     context.require_memory(kLeastMemory, "counting");
     problem_.most_bins = arguments.get<Index>("max-bins");
     problem_.bins_that_fit = std::min(context.resources().memory, context.resources().host_memory) /
@@ -61,9 +56,40 @@ class Bincount final : public Job {
     if (context_.is_root()) write(table);
   }
 
+  void check_shard(Sample& sample) override {
+    const Index length = problem_.blocks().block_length;
+    const Range rows = sample.pick(context_.findings().shard, length);
+    const std::vector<Bin> table = engine_->count(rows);
+    std::map<Index, Bin> plain;
+    for (const auto& theirs : context_.team().gather<Range>({&rows, 1})) {
+      for (Index row = theirs.front().begin; row < theirs.front().end; ++row) {
+        Bin& bin = plain[static_cast<Index>(problem_.values.value(row))];
+        if constexpr (kIsWeighted) {
+          bin += WeightSum::of(problem_.weights->value(row));
+        } else {
+          ++bin;
+        }
+      }
+    }
+    for (const auto& [bin, sum] : plain) {
+      const auto wanted = static_cast<double>(count_in(sum));
+      expect_close("a block's count", bin,
+                   bin < std::ssize(table) ? static_cast<double>(count_in(table[bin])) : NAN,
+                   wanted, 1e-12 * std::abs(wanted));
+    }
+  }
+
  private:
   static constexpr bool kIsWeighted = std::is_same_v<Bin, WeightSum>;
   using Count = std::conditional_t<kIsWeighted, double, Index>;
+
+  static Count count_in(const Bin& bin) {
+    if constexpr (kIsWeighted) {
+      return bin.value();
+    } else {
+      return bin;
+    }
+  }
 
   void write(const std::vector<Bin>& table) {
     const Index length = std::max(std::ssize(table), least_bins_);
@@ -74,13 +100,8 @@ class Bincount final : public Job {
                  counts.assign(bins.size(), 0);
                  context_.parallel({bins.begin, std::min(bins.end, std::ssize(table))}, 16 * kKiB,
                                    context_.resources().threads, [&](Range some, int /*worker*/) {
-                                     for (Index bin = some.begin; bin < some.end; ++bin) {
-                                       if constexpr (kIsWeighted) {
-                                         counts[bin - bins.begin] = table[bin].value();
-                                       } else {
-                                         counts[bin - bins.begin] = table[bin];
-                                       }
-                                     }
+                                     for (Index bin = some.begin; bin < some.end; ++bin)
+                                       counts[bin - bins.begin] = count_in(table[bin]);
                                    });
                  context_.write<Count>("counts", bins.begin, counts);
                });

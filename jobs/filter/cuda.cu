@@ -36,8 +36,8 @@ struct CountBlock {
 
   SHARDRUN_PORTABLE void operator()(Index block) const {
     const auto start = [&](Index of) {
-      return cuda::first_where(kept_count,
-                               [&](Index i) { return kept[i] >= first_row + of * block_length; });
+      return first_where(kept_count,
+                         [&](Index i) { return kept[i] >= first_row + of * block_length; });
     };
     counts[block] = static_cast<std::int32_t>(start(block + 1) - start(block));
   }

@@ -84,6 +84,40 @@ class Filter final : public Job {
         fmt::format("kept {} of {} rows", starts.back(), problem_.blocks.length)};
   }
 
+  void check_outputs(const Outputs& outputs, Sample& sample) const override {
+    const Range rows = sample.pick({0, problem_.blocks.length}, kKiB);
+    const Array kept = outputs.read(kRowsName);
+    const auto row_at = [&](Index place) {
+      return place < kept.size() ? kept.value(place) : INFINITY;
+    };
+    const Index first = first_where(
+        kept.size(), [&](Index i) { return row_at(i) >= static_cast<double>(rows.begin); });
+    std::vector<Index> wanted;
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      const auto holds = [&](const Condition& condition) {
+        return std::visit(
+            [&]<class T>(const Interval<T>& interval) {
+              std::vector<T> scratch;
+              return interval.holds(
+                  problem_.column(condition.column).elements({row, row + 1}, scratch).front());
+            },
+            condition.interval);
+      };
+      if (std::ranges::all_of(problem_.conditions, holds)) wanted.push_back(row);
+    }
+    // The next kept row lies past these.
+    wanted.push_back(rows.end);
+    for (Index i = 0; i < std::ssize(wanted); ++i)
+      expect_close("a kept row", first + i,
+                   std::min(row_at(first + i), static_cast<double>(rows.end)),
+                   static_cast<double>(wanted[i]));
+    const Index c = sample.pick(std::ssize(problem_.columns));
+    const Array column = outputs.read(names_[c]);
+    for (Index i = 0; i + 1 < std::ssize(wanted); ++i)
+      expect_close(names_[c], first + i, column.value(first + i),
+                   problem_.column(c).value(wanted[i]));
+  }
+
   [[nodiscard]] std::string table_name() const override { return kTableName; }
   void present(const Outputs& outputs, Table& table) const override {
     tabulate_columns(outputs, names_, table);
@@ -96,11 +130,8 @@ class Filter final : public Job {
       if (!arguments.has(option)) continue;
       for (const auto& [name, given] : arguments.get<NamedArrays>(option)) {
         check_name(name, taken);
-        problem_.columns.emplace_back(name, given.as_vector("a column has one value for each row"));
-        if (given.size() != problem_.column(0).size()) {
-          refuse("{} has {} rows and {} has {}; they must agree", given.name(), given.size(),
-                 problem_.column(0).name(), problem_.column(0).size());
-        }
+        problem_.columns.emplace_back(
+            name, given.as_column_beside(problem_.columns.empty() ? given : problem_.column(0)));
         names_.push_back(name);
         types_.push_back(given.dtype());
         context_.findings().inputs.push_back(fmt::format("{}: {} {} from {}", name, given.size(),
@@ -167,7 +198,8 @@ JobSpec job_spec() {
            "heavy"},
           {
               {"column", Kind::NamedArrays, "NAME=ARRAY", "A column, [N]; repeat it for each"},
-              {"table", Kind::Table, "FILE", "Take every column of a file with a header"},
+              {"table", Kind::Table, "FILE",
+               "Take every column of a text file with a header, or every array of a container"},
               {.name = "where",
                .kind = Kind::Texts,
                .value = "CONDITION",

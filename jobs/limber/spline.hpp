@@ -76,12 +76,7 @@ struct Spline {
 
   /// The knot that starts the piece for `x`.
   [[nodiscard]] SHARDRUN_INLINE Index piece_of(double x) const {
-    Index first = 0;
-    for (Index end = count - 1; end - first > 1;) {
-      const Index middle = (first + end) / 2;
-      (x < knots[middle].x ? end : first) = middle;
-    }
-    return first;
+    return first_where(count - 2, [&](Index i) { return x < knots[i + 1].x; });
   }
 
   template <class V>

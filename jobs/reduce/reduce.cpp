@@ -67,6 +67,35 @@ class Reduce final : public Job {
     }
   }
 
+  void check_shard(Sample& sample) override {
+    const Range rows = sample.pick(context_.findings().shard, problem_.blocks().block_length);
+    const Range columns = sample.pick({0, problem_.columns()}, problem_.group());
+    if (rows.empty() || columns.empty()) return;
+    std::vector<Summary<Value>> found(columns.size());
+    static_cast<Engine<Value>&>(*engine_).summarise(rows, columns, found);
+    std::vector<Value> scratch;
+    const auto values = problem_.read(rows, columns, scratch);
+    for (Index c = 0; c < columns.size(); ++c) {
+      const auto plain = summarise(&values[c], rows.size(), columns.size(), rows.begin, 1);
+      const auto expect = [&](const char* what, auto Summary<Value>::* field, double tolerance) {
+        expect_close(what, rows.begin, static_cast<double>(found[c].*field),
+                     static_cast<double>(plain.*field), tolerance);
+      };
+      expect("a block's count", &Summary<Value>::count, 0);
+      if (plain.count == 0) continue;
+      expect("a block's least value", &Summary<Value>::least, 0);
+      expect("a block's greatest value", &Summary<Value>::most, 0);
+      if (!std::isfinite(plain.spread)) continue;
+      expect("a block's spread", &Summary<Value>::spread, 1e-10 * plain.spread + 1e-300);
+      if constexpr (std::is_floating_point_v<Value>) {
+        expect_close("a block's sum", rows.begin, found[c].sum.value(), plain.sum.value(),
+                     1e-11 * std::max(-plain.least, plain.most));
+      } else {
+        expect("a block's sum", &Summary<Value>::sum, 0);
+      }
+    }
+  }
+
   [[nodiscard]] std::string table_name() const override { return "statistics"; }
   void present(const Outputs& outputs, Table& table) const override {
     tabulate_columns(outputs, output_names(), table);

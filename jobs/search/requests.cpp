@@ -5,6 +5,8 @@
 
 #include "shardrun/options.hpp"
 
+#include "search/check.hpp"
+
 namespace shardrun::search {
 namespace {
 
@@ -86,6 +88,8 @@ std::string dump(const Json& json) {
 }  // namespace
 
 void answer_requests(Context& context, const Problem& problem, Engine& engine, const Lines* names) {
+  // There are no outputs to check afterwards, so a card's first answer is checked before it goes.
+  bool checks = context.resources().gpu != nullptr && context.is_root();
   while (const auto line = context.next_request()) {
     Request request;
     try {
@@ -105,6 +109,15 @@ void answer_requests(Context& context, const Problem& problem, Engine& engine, c
                    if (names != nullptr) found_names[match.query].push_back((*names)[match.row]);
                  }
                });
+    if (checks && request.queries.rows() > 0) {
+      const auto match = [&](Index i) {
+        return Match{0, oriented(problem.metric, scores[0][i]), indices[0][i]};
+      };
+      Sample sample(0);
+      check_matches(problem, request.queries.values({0, problem.dims()}), std::nullopt,
+                    std::ssize(indices[0]), match, sample);
+      checks = false;
+    }
     Json answer;
     const auto add = [&](const char* key, Json& lists) {
       answer[key] = std::move(request.nested ? lists : lists.front());

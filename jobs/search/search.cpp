@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "search/bound.hpp"
+#include "search/check.hpp"
 #include "search/requests.hpp"
 #include "search/results.hpp"
 
@@ -76,6 +77,26 @@ class Search final : public Job {
         [&](std::span<const Match> matches) { writer.add(matches); }, [&] { writer.flush(); });
     const Index matches = writer.finish();
     if (context_.is_root()) advise(matches);
+  }
+
+  void check_outputs(const Outputs& outputs, Sample& sample) const override {
+    if (serves_ || queries_.rows() == 0) return;
+    const Index query = sample.pick(queries_.rows());
+    const Array indices = outputs.read("indices");
+    const Array scores = outputs.read("scores");
+    const auto start = [&](Index of) {
+      return top_ ? of * *top_ : static_cast<Index>(outputs.read("offsets").value(of));
+    };
+    const Index first = start(query);
+    const auto match = [&](Index i) {
+      return Match{0, oriented(problem_.metric, scores.value(first + i)),
+                   static_cast<Index>(indices.value(first + i))};
+    };
+    const Index count =
+        first_where(start(query + 1) - first, [&](Index i) { return match(i).row < 0; });
+    check_matches(problem_,
+                  queries_.values({query * problem_.dims(), (query + 1) * problem_.dims()}),
+                  is_self_ ? std::optional(query) : std::nullopt, count, match, sample);
   }
 
   [[nodiscard]] std::string table_name() const override { return serves_ ? "" : "matches"; }

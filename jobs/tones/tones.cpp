@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "shardrun/passes.hpp"
+#include "tones/check.hpp"
 #include "tones/summer.hpp"
 
 namespace shardrun::tones {
@@ -12,6 +13,8 @@ namespace {
 constexpr double kFinestTolerance = 1e-14;
 /// Seconds to send and add one value in one round of a merge.
 constexpr double kMergeSeconds = 2e-9;
+
+constexpr Index kMostCheckedTones = kMiB;
 
 enum class Split : std::uint8_t {
   Tones,
@@ -65,13 +68,18 @@ class ToneJob final : public Job {
     const Index passes = inputs_.signals() * (inputs_.moves ? inputs_.targets + 1 : 1);
     context_.begin_stage("tones", static_cast<double>(times.size()) * static_cast<double>(passes));
 
+    auto& reach = context_.state<double>("reach");
+    reach.resize(1);
     const auto step = [&](Range slice) {
       in_rounds(context_, slice, chunking.times, [&](Range some) {
         for_pieces({0, inputs_.signals()}, chunking.signals,
                    [&](Range signals) { write_signals(summer, some, tones, signals); });
+        if (chunk_) reach[0] = std::max(reach[0], chunk_->timing->reach);
       });
+      reach[0] = context_.team().max(reach[0]);
     };
     sweep(context_, "signal", time_blocks, step, merges() ? Sharing::Together : Sharing::Sharded);
+    reach_ = reach[0];
     if (inputs_.is_from_mask) write_tones();
 
     Findings& findings = context_.findings();
@@ -79,6 +87,53 @@ class ToneJob final : public Job {
     findings.shard = split_ == Split::Tones ? tones : times;
     findings.details = {{"split", kSplitNames[static_cast<int>(split_)]},
                         {"method", findings.method}};
+  }
+
+  void check_outputs(const Outputs& outputs, Sample& sample) const override {
+    const Index count = inputs_.times.size();
+    if (count * inputs_.signals() == 0 || inputs_.freqs.size() > kMostCheckedTones) return;
+    const Index time = sample.pick(count);
+    const Index signal = sample.pick(inputs_.realisations * inputs_.targets);
+    const Index target = signal % inputs_.targets;
+    std::optional<double> delay;
+    if (inputs_.delays)
+      delay = inputs_.delays->value(inputs_.moves ? target * inputs_.times.rows() +
+                                                        time / inputs_.times.row_length()
+                                                  : target);
+    const PlainSum sum =
+        plain_sum(context_, inputs_, {0, inputs_.freqs.size()}, signal / inputs_.targets,
+                  inputs_.times.value(time), delay, reach_, tolerance_);
+    expect_close("the signal", time, outputs.read("signal").value(signal * count + time), sum.value,
+                 2 * sum.bound);
+  }
+
+  /// With too many tones for the plain sum, the backend sums some of them at some times again.
+  void check_shard(Sample& sample) override {
+    if (inputs_.times.size() * inputs_.signals() == 0 || inputs_.freqs.size() <= kMostCheckedTones)
+      return;
+    const Chunking chunking(context_, inputs_, run_length_);
+    Summer summer(context_, inputs_, chunking, *engine_, tolerance_, method_);
+    const Range tones = sample.pick({0, inputs_.freqs.size()}, 16 * kKiB);
+    Timing& timing =
+        load_times(sample.pick({0, inputs_.times.size()}, std::min(chunking.times, 4 * kKiB)));
+    engine_->begin(timing.times, 1);
+    summer.add(timing, tones, {0, 1});
+    const auto delay =
+        inputs_.delays && !inputs_.moves ? std::optional(inputs_.delays->value(0)) : std::nullopt;
+    const PlainSum sum =
+        plain_sum(context_, inputs_, tones, 0, timing.times[0], delay, timing.reach, tolerance_);
+    expect_close("a sum of tones", tones.begin, engine_->finish(false).front(), sum.value,
+                 2 * sum.bound);
+  }
+
+  [[nodiscard]] double tolerance() const override {
+    const auto delay = inputs_.delays ? std::optional(0.0) : std::nullopt;
+    double bound = 0;
+    for (Index b = 0; b < inputs_.realisations; ++b)
+      bound = std::max(bound, plain_sum(context_, inputs_, {0, inputs_.freqs.size()}, b, 0, delay,
+                                        reach_, tolerance_)
+                                  .bound);
+    return 2 * bound;
   }
 
  private:
@@ -242,6 +297,8 @@ class ToneJob final : public Job {
 
   // Set afresh by each run.
   Index run_length_ = 0;
+  /// The largest size of a time; on the root.
+  double reach_ = 0;
   Split split_ = Split::Tones;
   std::vector<double> merged_;
   std::optional<Chunk> chunk_;

@@ -1,6 +1,7 @@
 #include "shardrun/command.hpp"
 
 #include <algorithm>
+#include <filesystem>
 #include <iostream>
 
 #include "cli/execute.hpp"
@@ -21,11 +22,21 @@ int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
   try {
     team.together([&] {
       cli::check_world(team.size());
-      const auto command = cli::parse_command_line({argv, static_cast<std::size_t>(argc)}, jobs);
-      if (command.text.empty()) return cli::execute(command, team);
-      if (team.is_root()) write_text(stdout, "standard output", command.text);
+      const std::vector<std::string> words(argv + 1, argv + argc);
+      const auto command =
+          cli::parse_command_line(std::filesystem::path(argv[0]).filename(), words, jobs);
+      if (!command.text.empty()) {
+        if (team.is_root()) write_text(stdout, "standard output", command.text);
+      } else if (command.tool != nullptr) {
+        command.tool->run({command.program, jobs, command.arguments.resolve(command.spec->options),
+                           command.rest, words},
+                          team);
+      } else {
+        cli::execute(command, team);
+      }
     });
   } catch (const Error& error) {
+    cli::yield_to_signal();
     if (team.is_root() && (team.size() > 1 || cli::launcher_rank() == 0)) {
       const char* kind = error.status() == Status::Stopped ? "" : "error: ";
       std::cerr << fmt::format("shardrun: {}{}\n", kind, printable(error.what()));

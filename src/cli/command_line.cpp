@@ -3,13 +3,19 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <cxxopts.hpp>
-#include <filesystem>
+#include "io/formats.hpp"
 
 namespace shardrun::cli {
 namespace {
 
-const std::vector<Option>& common_options() {
+const std::vector<Tool>& tools() {
+  static const std::vector<Tool> all{doctor_tool(), slurm_tool(), scale_tool()};
+  return all;
+}
+
+const std::vector<Option>& every_jobs_options() {
   static const std::vector<Option> options{
       {"out", Kind::Path, "DIR", "Write the outputs and report.json to DIR, and print nothing"},
       {"format", Kind::Choice, "npy|csv", "The format of the outputs", "npy"},
@@ -87,8 +93,11 @@ std::string overview(const std::string& program, const std::vector<JobEntry>& jo
       "  {0} generate JOB --out DIR [sizes]    write sample inputs\n"
       "  {0} JOB --help                        list a job's options\n"
       "  {0} --version\n\n"
-      "Jobs:\n",
+      "Tools:\n",
       program);
+  for (const Tool& tool : tools())
+    text += fmt::format("  {:<10}{}\n", tool.spec.name, tool.spec.summary);
+  text += "\nJobs:\n";
   for (const JobEntry& entry : jobs) {
     text += fmt::format("  {:<10}{}\n", entry.job.name, entry.job.summary);
     if (!entry.job.examples.empty())
@@ -97,26 +106,33 @@ std::string overview(const std::string& program, const std::vector<JobEntry>& jo
   return text;
 }
 
-void parse_options(std::span<const char* const> words, Command& command) {
+void parse_options(std::span<const std::string> words, Command& command) {
+  const bool is_job = command.tool == nullptr;
+  const auto dashes = is_job ? words.end() : std::ranges::find(words, "--");
+  if (dashes != words.end()) command.rest.assign(dashes + 1, words.end());
+  std::vector<const char*> own;
+  for (const std::string& word : std::span(words.begin(), dashes)) own.push_back(word.c_str());
+  const auto shared = is_job ? every_jobs_options() : common_options({"help"});
+  const char* shared_title = is_job ? "Every job's" : "Other";
   const JobSpec& spec = *command.spec;
   cxxopts::Options parser(command.program + " " + spec.name, spec.summary + ".\n");
   parser.set_width(100).allow_unrecognised_options();
   declare(parser, spec.name, spec.options);
-  declare(parser, "Every job's", common_options());
+  declare(parser, shared_title, shared);
   try {
-    const auto result = parser.parse(static_cast<int>(words.size()), words.data());
+    const auto result = parser.parse(static_cast<int>(own.size()), own.data());
     if (result.count("help") > 0) {
-      command.text = fmt::format("{}\nExamples:\n  {}\n", parser.help({spec.name, "Every job's"}),
+      command.text = fmt::format("{}\nExamples:\n  {}\n", parser.help({spec.name, shared_title}),
                                  fmt::join(spec.examples, "\n  "));
       return;
     }
     command.arguments = given(result, spec.options);
-    const Arguments common = given(result, common_options());
+    const Arguments common = given(result, shared);
     if (!result.unmatched().empty()) {
       refuse("'{}' is not an option; see `{} {} --help`", result.unmatched().front(),
              command.program, spec.name);
     }
-    command.common = common.resolve(common_options());
+    command.common = common.resolve(shared);
     if (common.has("checkpoint-every") &&
         (!common.has("checkpoint") || command.common.get<double>("checkpoint-every") < 0)) {
       refuse("--checkpoint-every needs --checkpoint DIR, and no less than 0 seconds");
@@ -133,30 +149,69 @@ std::string Command::out() const {
   return common.has("out") ? common.get<std::string>("out") : "";
 }
 
-Settings Command::settings() const {
+std::vector<Option> common_options(const std::vector<std::string>& names) {
+  std::vector<Option> options = every_jobs_options();
+  std::erase_if(options,
+                [&](const Option& option) { return std::ranges::count(names, option.name) == 0; });
+  return options;
+}
+
+std::vector<std::string> input_files(const Command& command) {
+  std::vector<std::string> paths;
+  const auto add = [&](const std::string& location) {
+    std::ranges::copy(locate(location).paths, std::back_inserter(paths));
+  };
+  for (const Option& option : command.spec->options) {
+    if (option.kind == Kind::NamedArrays && command.arguments.has(option.name)) {
+      for (const std::string& text : command.arguments.get<Texts>(option.name))
+        add(text.substr(text.find('=') + 1));
+    }
+    if (!command.arguments.holds<std::string>(option.name)) continue;
+    const auto& text = command.arguments.get<std::string>(option.name);
+    if (option.takes_requests && text == "-") {
+      if (!command.out().empty() || command.common.has("checkpoint")) {
+        refuse("--{} - answers on standard output; leave out --out and --checkpoint", option.name);
+      }
+    } else if ((option.kind == Kind::Array || option.kind == Kind::Path ||
+                option.kind == Kind::Table) &&
+               !text.empty()) {
+      add(text);
+    }
+  }
+  return paths;
+}
+
+Settings settings_of(const Arguments& common) {
   Settings settings;
   const auto& backend = common.get<std::string>("backend");
   if (backend != "auto") settings.backend = backend == "cpu" ? Backend::Cpu : Backend::Cuda;
   if (common.has("threads")) settings.threads = static_cast<int>(common.get<Index>("threads"));
   if (common.has("memory")) settings.memory = common.get<Index>("memory");
   if (common.has("checkpoint")) settings.checkpoint = common.get<std::string>("checkpoint");
-  settings.checkpoint_every = common.get<double>("checkpoint-every");
-  settings.repeat = common.get<Index>("repeat");
+  if (common.has("checkpoint-every"))
+    settings.checkpoint_every = common.get<double>("checkpoint-every");
+  if (common.has("repeat")) settings.repeat = common.get<Index>("repeat");
   return settings;
 }
 
-Command parse_command_line(std::span<const char* const> words, const std::vector<JobEntry>& jobs) {
+Command parse_command_line(const std::string& program, std::span<const std::string> words,
+                           const std::vector<JobEntry>& jobs) {
   Command command;
-  command.program = std::filesystem::path(words.front()).filename();
-  words = words.subspan(1);
-  const bool generates = !words.empty() && std::string_view(words.front()) == "generate";
+  command.program = program;
+  const bool generates = !words.empty() && words.front() == "generate";
   if (generates) words = words.subspan(1);
   if (words.empty()) refuse("name a job; see `{} --help`", command.program);
-  const std::string first = words.front();
+  const std::string& first = words.front();
+  const auto tool =
+      std::ranges::find(tools(), first, [](const Tool& one) { return one.spec.name; });
   if (first == "--help" || first == "-h" || first == "help") {
     command.text = overview(command.program, jobs);
   } else if (first == "--version") {
     command.text = fmt::format("shardrun {}\n", version());
+  } else if (tool != tools().end() && !generates) {
+    command.tool = &*tool;
+    command.spec = &tool->spec;
+    parse_options(words, command);
   } else {
     command.entry = &find_job(first, jobs);
     command.spec = generates ? &command.entry->generator : &command.entry->job;

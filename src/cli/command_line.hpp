@@ -3,27 +3,39 @@
 #include <span>
 #include <string>
 
+#include "cli/tool.hpp"
 #include "shardrun/run.hpp"
 
 namespace shardrun::cli {
 
-/// What the user asked for: a text to print, or a job to run.
+/// What the user asked for: a text to print, a tool, or a job to run.
 struct Command {
   std::string program;
   std::string text;
   const JobEntry* entry = nullptr;
+  const Tool* tool = nullptr;
+  /// A tool's words after `--`.
+  std::vector<std::string> rest;
   const JobSpec* spec = nullptr;
-  /// As typed: the job's own options.
+  /// As typed: the job's or tool's own options.
   Arguments arguments;
   /// Resolved: the options of every job.
   Arguments common;
 
-  [[nodiscard]] bool generates() const { return spec == &entry->generator; }
+  [[nodiscard]] bool generates() const { return entry != nullptr && spec == &entry->generator; }
   [[nodiscard]] std::string out() const;
-  [[nodiscard]] Settings settings() const;
 };
 
-Command parse_command_line(std::span<const char* const> words, const std::vector<JobEntry>& jobs);
+Command parse_command_line(const std::string& program, std::span<const std::string> words,
+                           const std::vector<JobEntry>& jobs);
+
+/// Those of every job's options that have these names.
+std::vector<Option> common_options(const std::vector<std::string>& names);
+/// From such options, once resolved.
+Settings settings_of(const Arguments& common);
+
+/// The files that a job's options name.
+std::vector<std::string> input_files(const Command& command);
 
 /// `word` as a shell must be given it.
 std::string shell_quoted(const std::string& word);

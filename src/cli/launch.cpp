@@ -5,11 +5,15 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <sstream>
 #include <string>
 
+#include "io/file.hpp"
+#include "runtime/host.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun::cli {
@@ -31,23 +35,6 @@ int number_from(std::initializer_list<const char*> names, int fallback) {
 /// 0 if no launcher says.
 int launcher_size() {
   return number_from({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}, 0);
-}
-
-/// The nearest ancestor that is mpirun or its daemon; 0 if there is none.
-pid_t find_mpirun() {
-  for (pid_t process = getppid(); process > 1;) {
-    std::error_code ignored;
-    const std::string folder = fmt::format("/proc/{}/", process);
-    const auto program = std::filesystem::read_symlink(folder + "exe", ignored).filename();
-    for (const char* known : {"mpirun", "orterun", "orted", "prterun", "prte", "prted"}) {
-      if (program == known) return process;
-    }
-    std::ifstream status(folder + "status");
-    for (std::string word; status >> word && word != "PPid:";) {
-    }
-    if (!(status >> process)) break;
-  }
-  return 0;
 }
 
 /// Unasked, mpirun binds each of one or two ranks to a single core, which starves their threads.
@@ -77,6 +64,8 @@ Launch::Launch() {
     setenv("OMPI_MCA_pml", "ob1", 0);
     setenv("OMPI_MCA_btl", "^ofi,openib,uct,usnic", 0);
   }
+  // After a crash, Open MPI's own handler can hang, and the job with it.
+  setenv("OMPI_MCA_opal_signal", "", 0);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
   started_ = true;
@@ -84,6 +73,50 @@ Launch::Launch() {
 
 Launch::~Launch() {
   if (started_) MPI_Finalize();
+}
+
+pid_t find_mpirun() {
+  for (pid_t process = getppid(); process > 1;) {
+    std::error_code ignored;
+    const std::string folder = fmt::format("/proc/{}/", process);
+    const auto program = std::filesystem::read_symlink(folder + "exe", ignored).filename();
+    for (const char* known : {"mpirun", "orterun", "orted", "prterun", "prte", "prted"}) {
+      if (program == known) return process;
+    }
+    std::ifstream status(folder + "status");
+    for (std::string word; status >> word && word != "PPid:";) {
+    }
+    if (!(status >> process)) break;
+  }
+  return 0;
+}
+
+bool is_launched() {
+  return launcher_size() > 0;
+}
+
+std::string own_path() {
+  return std::filesystem::read_symlink("/proc/self/exe");
+}
+
+void relaunch(int ranks, const std::vector<std::string>& words) {
+  std::string line = "mpirun --oversubscribe --bind-to none";
+  if (is_set("SLURM_JOB_ID")) {
+    line = kSrun;
+    if (slurm_cores_per_task() > 0)
+      line += fmt::format(" --cpus-per-task={}", slurm_cores_per_task());
+    if (is_set("SLURM_GPUS_ON_NODE")) line += " --gpu-bind=none";
+  }
+  std::vector<std::string> all;
+  std::istringstream stream(fmt::format("{} -n {}", line, ranks));
+  for (std::string word; stream >> word;) all.push_back(word);
+  all.push_back(own_path());
+  all.insert(all.end(), words.begin(), words.end());
+  std::vector<char*> pointers(all.size() + 1);
+  std::ranges::transform(all, pointers.begin(), [](std::string& word) { return word.data(); });
+  execvp(pointers.front(), pointers.data());
+  fail("cannot start {}: {}; put it on the PATH, or launch this command with it yourself",
+       all.front(), system_message());
 }
 
 int launcher_rank() {

@@ -4,6 +4,8 @@
 #include <mpi.h>
 
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace shardrun::cli {
 
@@ -23,6 +25,23 @@ class Launch {
 
 /// This process's rank by its launcher's account, known even if MPI does not start.
 int launcher_rank();
+
+/// Whether mpirun or srun started this process.
+bool is_launched();
+
+/// The nearest ancestor that is mpirun or its daemon; 0 if there is none.
+int find_mpirun();
+
+/// The full path of the running program.
+std::string own_path();
+
+/// Without PMIx the tasks would not join, and without the rest the others would wait for a dead
+/// one.
+inline constexpr const char* kSrun = "srun --mpi=pmix --kill-on-bad-exit=1";
+
+/// Replaces this process by a launcher that runs the program with these arguments: srun within a
+/// Slurm allocation, and otherwise mpirun.
+[[noreturn]] void relaunch(int ranks, const std::vector<std::string>& words);
 
 /// Refuses a launch whose tasks did not join one MPI world.
 void check_world(int world_size);

@@ -1,6 +1,7 @@
 #include "cli/result_folder.hpp"
 
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -9,6 +10,7 @@
 
 #include "cli/signals.hpp"
 #include "io/file.hpp"
+#include "io/tables.hpp"
 #include "runtime/report.hpp"
 #include "shardrun/error.hpp"
 
@@ -16,6 +18,9 @@ namespace shardrun::cli {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kLockName = "lock";
+constexpr const char* kEarlierName = "earlier";
 
 fs::path resolved(const std::string& path) {
   std::error_code error;
@@ -27,6 +32,21 @@ fs::path resolved(const std::string& path) {
 fs::path nearest_existing(fs::path folder) {
   for (std::error_code ignored; !fs::exists(folder, ignored);) folder = folder.parent_path();
   return folder;
+}
+
+/// Removes what runs for the same target left when they were killed. A live run holds its lock.
+void remove_abandoned(const fs::path& parent, const std::string& prefix) {
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(parent, ignored)) {
+    const fs::path& holder = entry.path();
+    if (!holder.filename().string().starts_with(prefix) || !fs::exists(holder / "new", ignored) ||
+        fs::exists(holder / kEarlierName, ignored))
+      continue;
+    const int lock = open((holder / kLockName).c_str(), O_WRONLY | O_CLOEXEC);
+    const bool is_free = flock(lock, LOCK_EX | LOCK_NB) == 0;
+    close(lock);
+    if (is_free) fs::remove_all(holder, ignored);
+  }
 }
 
 dev_t device_of(const fs::path& path) {
@@ -41,35 +61,71 @@ bool lies_within(const std::string& path, const std::string& folder) {
   return (resolved(path) / "").string().starts_with((resolved(folder) / "").string());
 }
 
-ResultFolder::ResultFolder(const std::string& target, bool overwrite,
-                           const std::vector<std::string>& inputs)
+void write_csv(const fs::path& path, const std::function<void(Table&)>& fill) {
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "w"), std::fclose);
+  if (!file) fail("cannot create {}: {}", path.string(), system_message());
+  StreamTable table(file.get(), path, ',');
+  fill(table);
+  table.finish();
+  if (std::fclose(file.release()) != 0)
+    fail("cannot write {}: {}", path.string(), system_message());
+}
+
+ResultFolder::ResultFolder(const std::string& target, bool overwrite)
     : shown_(target),
       target_(target.empty() ? fs::path() : resolved(target)),
-      overwrite_(overwrite) {
-  if (!target.empty()) {
+      overwrite_(overwrite) {}
+
+ResultFolder::ResultFolder(Team& team, const std::string& target, bool overwrite,
+                           const std::vector<std::string>& inputs)
+    : ResultFolder(target, overwrite) {
+  if (team.is_root()) create(inputs);
+  std::string staging = staging_;
+  team.broadcast(staging);
+  staging_ = staging;
+  std::error_code ignored;
+  if (fs::is_directory(staging_, ignored)) scratch_ = staging_.parent_path();
+  // If the root is killed outright, the launcher signals the others, and they clean up.
+  remove_on_signal(scratch_);
+  is_shared_ = team.min(scratch_.empty() ? 0 : 1) > 0;
+}
+
+void ResultFolder::create(const std::vector<std::string>& inputs) {
+  if (!target_.empty()) {
     for (const std::string& input : inputs) {
-      if (fs::exists(input) && lies_within(input, target)) {
-        refuse("--out {} holds the input {}; choose another folder", target, input);
-      }
+      if (fs::exists(input) && lies_within(input, target_))
+        refuse("--out {} holds the input {}; choose another folder", shown_, input);
     }
     require_replaceable();
   }
   const fs::path parent =
-      target.empty() ? fs::temp_directory_path() : nearest_existing(target_.parent_path());
-  std::string holder = parent / ".shardrun-partial-XXXXXX";
+      target_.empty() ? fs::temp_directory_path() : nearest_existing(target_.parent_path());
+  const std::string prefix =
+      fmt::format(".shardrun-partial-{:x}-", std::hash<std::string>()(target_));
+  if (!target_.empty()) remove_abandoned(parent, prefix);
+  std::string holder = parent / (prefix + "XXXXXX");
   if (mkdtemp(holder.data()) == nullptr) {
     refuse("cannot write in {}: {}; choose another folder with {}", parent.string(),
-           system_message(), target.empty() ? "TMPDIR" : "--out");
+           system_message(), target_.empty() ? "TMPDIR" : "--out");
   }
   holder_ = holder;
   remove_on_signal(holder_);
+  lock_.emplace(File::for_writing(holder_ / kLockName));
+  flock(lock_->descriptor(), LOCK_EX);
   staging_ = holder_ / "new";
   fs::create_directory(staging_);
 }
 
 ResultFolder::~ResultFolder() {
+  lock_.reset();  // NFS cannot remove the folder of an open file.
   std::error_code ignored;
   fs::remove_all(holder_, ignored);
+}
+
+void ResultFolder::add(const std::string& name, const std::string& text) const {
+  File file = File::for_writing(staging_ / name);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.close();
 }
 
 void ResultFolder::require_replaceable() const {
@@ -104,7 +160,8 @@ std::vector<std::string> ResultFolder::files() const {
   return names;
 }
 
-void ResultFolder::commit() {
+void ResultFolder::commit(const Report& report) {
+  add(kReportName, report.to_json(files()));
   require_replaceable();  // It may have changed during the run.
   fs::create_directories(target_.parent_path());
   if (!fs::exists(target_)) return fs::rename(staging_, target_);
@@ -114,7 +171,7 @@ void ResultFolder::commit() {
 
   // NFS and Lustre cannot exchange. Between the two steps the holder has the only good copy.
   remove_on_signal("");
-  const fs::path earlier = holder_ / "earlier";
+  const fs::path earlier = holder_ / kEarlierName;
   fs::rename(target_, earlier);
   std::error_code error;
   fs::rename(staging_, target_, error);

@@ -1,8 +1,12 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
+
+#include "io/file.hpp"
+#include "shardrun/run.hpp"
 
 namespace shardrun::cli {
 
@@ -11,31 +15,48 @@ inline constexpr const char* kReportName = "report.json";
 /// Whether `path` is `folder` or inside it.
 bool lies_within(const std::string& path, const std::string& folder);
 
+void write_csv(const std::filesystem::path& path, const std::function<void(Table&)>& fill);
+
 /// A hidden folder that takes a run's files, and becomes the output folder in one step.
 /// Unless it is committed, it is removed.
 class ResultFolder {
  public:
-  /// Refuses a `target` that cannot be used, or that holds one of `inputs`.
+  /// Collective. It refuses a `target` that cannot be used, or that holds one of `inputs`.
   /// With no target, the folder is temporary.
-  ResultFolder(const std::string& target, bool overwrite, const std::vector<std::string>& inputs);
+  ResultFolder(Team& team, const std::string& target, bool overwrite,
+               const std::vector<std::string>& inputs);
   ~ResultFolder();
   ResultFolder(const ResultFolder&) = delete;
   ResultFolder& operator=(const ResultFolder&) = delete;
 
   [[nodiscard]] const std::filesystem::path& staging() const { return staging_; }
-  /// The names of the files staged so far, sorted.
-  [[nodiscard]] std::vector<std::string> files() const;
-  void commit();
+  /// Whether every rank sees it.
+  [[nodiscard]] bool is_shared() const { return is_shared_; }
+  /// For files that are not results; empty on a rank that cannot see it.
+  [[nodiscard]] const std::string& scratch() const { return scratch_; }
+
+  // For the root.
+  void add(const std::string& name, const std::string& text) const;
+  /// Adds report.json first.
+  void commit(const Report& report);
 
  private:
+  ResultFolder(const std::string& target, bool overwrite);
+  void create(const std::vector<std::string>& inputs);
   void require_replaceable() const;
+  /// The names of the files staged so far, sorted.
+  [[nodiscard]] std::vector<std::string> files() const;
 
   std::string shown_;
   std::filesystem::path target_;
   bool overwrite_;
-  /// Private to the user. It holds the staging folder, and briefly the one being replaced.
+  /// On the root: private to the user, it holds the staging folder, and briefly the one being
+  /// replaced.
   std::filesystem::path holder_;
+  std::optional<File> lock_;
   std::filesystem::path staging_;
+  std::string scratch_;
+  bool is_shared_ = false;
 };
 
 }  // namespace shardrun::cli

@@ -11,6 +11,9 @@ void handle_signals(bool can_stop);
 
 const std::atomic<bool>* stop_request();
 
+/// Never returns if a signal is ending the process, whose clean-up may be what made the job fail.
+void yield_to_signal();
+
 /// The run is over, so a signal now only ends the process with `status`, which this returns.
 /// mpirun sends one to the other ranks as soon as the first exits with a failure.
 int settle_status(int status);

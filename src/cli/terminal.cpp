@@ -15,11 +15,11 @@ namespace {
 
 constexpr const char* kStandardOutput = "standard output";
 
+}  // namespace
+
 std::string counted(std::size_t count, const char* noun) {
   return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
 }
-
-}  // namespace
 
 void Terminal::progress(const std::string& stage, double fraction) {
   constexpr int kWidth = 24;
@@ -85,6 +85,8 @@ void Terminal::summarise(const Report& report, const std::string& folder) {
       "seconds: load {:.3f}, prepare {:.3f}, run {:.3f}, write {:.3f}", seconds.load,
       seconds.prepare, *std::min_element(seconds.runs.begin(), seconds.runs.end()), seconds.write));
   for (const std::string& note : root.findings.notes) lines.push_back("note: " + note);
+  if (report.checks > 0)
+    lines.push_back(counted(report.checks, "sample") + " rechecked on the host");
   if (report.resumed) lines.emplace_back("resumed from the checkpoint");
   if (!folder.empty()) lines.push_back("wrote " + folder);
   for (const std::string& line : lines) std::cerr << printable(line) + '\n';

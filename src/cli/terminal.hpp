@@ -8,6 +8,9 @@
 
 namespace shardrun::cli {
 
+/// "1 rank", "2 ranks".
+std::string counted(std::size_t count, const char* noun);
+
 /// The standard streams, as the root uses them.
 class Terminal final : public Console {
  public:

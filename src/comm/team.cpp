@@ -16,9 +16,11 @@ constexpr int kAlarmTag = 2;
 // MPI counts are 32-bit.
 constexpr std::size_t kLargestMessage = std::size_t{1} << 30U;
 
-/// An error that every rank is already throwing.
-class AgreedError : public Error {
-  using Error::Error;
+/// An error that every rank of one team is already throwing.
+struct AgreedError : Error {
+  AgreedError(const Team* agreeing, Status status, const std::string& message)
+      : Error(status, message), team(agreeing) {}
+  const Team* team;
 };
 
 /// Unwinds a healthy rank to the roll call, where it learns what went wrong elsewhere.
@@ -93,11 +95,35 @@ Team::~Team() {
   if (communicator_ != MPI_COMM_NULL) MPI_Comm_free(&communicator_);
 }
 
+Team::Timer::Timer(Team& team) : team_(team) {
+  ++team_.timers_;
+}
+
+Team::Timer::~Timer() {
+  if (--team_.timers_ > 0 || team_.size_ == 1) return;
+  team_.merge_seconds_ +=
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+}
+
+void Team::on_first(int count, const std::function<void(Team&)>& work) {
+  if (count == size_) return together([&] { work(*this); });
+  roll_call();
+  MPI_Comm part = MPI_COMM_NULL;
+  MPI_Comm_split(communicator_, rank_ < count ? 0 : MPI_UNDEFINED, rank_, &part);
+  together([&] {
+    if (part == MPI_COMM_NULL) return;
+    Team some(part);
+    MPI_Comm_free(&part);
+    some.together([&] { work(some); });
+  });
+}
+
 void Team::together(const std::function<void()>& work) {
   try {
     work();
-  } catch (const AgreedError&) {
-    throw;
+  } catch (const AgreedError& error) {
+    if (error.team == this) throw;
+    answer_roll_call(&error);
   } catch (const Alarm&) {  // NOLINT(bugprone-empty-catch): the roll call below has the cause
   } catch (const Error& error) {
     answer_roll_call(&error);
@@ -120,13 +146,14 @@ void Team::poll() {
 }
 
 void Team::roll_call() {
+  const Timer timer(*this);
   answer_roll_call(nullptr);
 }
 
 void Team::answer_roll_call(const Error* own) {
   const bool failed = own != nullptr;
   if (size_ == 1) {
-    if (failed) throw AgreedError(own->status(), own->what());
+    if (failed) throw AgreedError(this, own->status(), own->what());
     return;
   }
   std::vector<MPI_Request> alarms;
@@ -145,29 +172,33 @@ void Team::answer_roll_call(const Error* own) {
   all_reduce(0, MPI_INT, MPI_SUM, communicator_);
   std::string verdict = failed ? static_cast<char>(own->status()) + std::string(own->what()) : "";
   broadcast_from(first, verdict, communicator_);
-  throw AgreedError(static_cast<Status>(verdict.front()), verdict.substr(1));
+  throw AgreedError(this, static_cast<Status>(verdict.front()), verdict.substr(1));
 }
 
 void Team::broadcast(std::string& text) {
   if (size_ == 1) return;
+  const Timer timer(*this);
   roll_call();
   broadcast_from(0, text, communicator_);
 }
 
 void Team::broadcast_bytes(std::span<std::byte> bytes) {
   if (size_ == 1) return;
+  const Timer timer(*this);
   roll_call();
   broadcast_from(0, bytes, communicator_);
 }
 
 double Team::max(double value) {
   if (size_ == 1) return value;
+  const Timer timer(*this);
   roll_call();
   return all_reduce(value, MPI_DOUBLE, MPI_MAX, communicator_);
 }
 
 void Team::sum(std::span<double> values) {
   if (size_ == 1) return;
+  const Timer timer(*this);
   roll_call();
   // In pieces, so that MPI's own buffers stay small and in the cache.
   for_pieces({0, std::ssize(values)}, 64 * kKiB, [&](Range piece) {
@@ -183,6 +214,7 @@ void Team::sum(std::span<double> values) {
 void Team::transfer_bytes(std::span<const std::byte> bytes, int to, const std::vector<int>& from,
                           const Allocate& allocate) {
   if (size_ == 1) return;
+  const Timer timer(*this);
   roll_call();
   const std::uint64_t length = bytes.size();
   std::vector<std::uint64_t> lengths(from.size());

@@ -7,10 +7,11 @@
 #include "cuda/check.hpp"
 #include "cuda/nccl.hpp"
 #include "cuda/solver.hpp"
+#include "cuda/staging.hpp"
 
 namespace shardrun::cuda {
 
-Device::Device(const Card& card, Team& team) : team_(team) {
+Device::Device(const Card& card, Team& team, int threads) : team_(team) {
   check(cudaSetDevice(card.ordinal), "open the card");
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
   cudaMemPoolProps properties{};
@@ -21,12 +22,14 @@ Device::Device(const Card& card, Team& team) : team_(team) {
   // Otherwise the pool hands its memory back at every wait, and each sort allocates anew.
   std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
   check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep), "set up the pool");
+  staging_ = std::make_unique<Staging>(card.ordinal, stream_, threads);
 }
 
 Device::~Device() {
   nccl_.reset();
   solver_.reset();
   blas_.reset();
+  staging_.reset();
   cudaStreamSynchronize(stream_);
   cudaMemPoolDestroy(pool_);
   cudaStreamDestroy(stream_);
@@ -41,6 +44,37 @@ Index Device::free_bytes() const {
 
 void Device::connect() {
   nccl_ = std::make_unique<Nccl>(team_, stream_);
+}
+
+void Device::try_collectives() {
+  constexpr Index kCount = 300'000;
+  const auto values = to_device<double>(*this, std::vector<double>(kCount, team_.rank() + 1));
+  const DeviceArray<double> received(*this, kCount);
+  const auto expect = [&](const DeviceArray<double>& found, int wanted) {
+    if (download(found.data(), kCount) != std::vector<double>(kCount, wanted))
+      fail("values reached rank {}'s GPU changed", team_.rank());
+  };
+  const int size = team_.size();
+  if (size > 1) {
+    const int before = (team_.rank() + size - 1) % size;
+    exchange(values.bytes(), (team_.rank() + 1) % size, received.bytes(), before);
+    expect(received, before + 1);
+  }
+  sum({values.data(), kCount});
+  if (team_.is_root()) expect(values, size * (size + 1) / 2);
+}
+
+Upload Device::begin_upload(std::span<std::byte> to, Fill fill) const {
+  return to.empty() ? Upload() : Upload(*staging_, to, std::move(fill));
+}
+
+void Device::upload_bytes(std::span<const std::byte> bytes, std::byte* to) const {
+  // CUDA stages a small copy itself, sooner than threads would start.
+  if (std::ssize(bytes) <= Staging::kBufferBytes)
+    return copy(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
+  begin_upload({to, bytes.size()}, [=](Index offset, std::span<std::byte> some) {
+    std::copy_n(&bytes[offset], some.size(), some.data());
+  }).finish();
 }
 
 void Device::wait() const {
@@ -96,8 +130,14 @@ Blas& Device::blas() {
   return *blas_;
 }
 
+Team::Timer Device::time_merge() {
+  wait();  // What the card still has to do is computing.
+  return Team::Timer(team_);
+}
+
 void Device::sum(std::span<double> on_card) {
   if (team_.size() == 1) return;
+  const Team::Timer timer = time_merge();
   if (nccl_) return nccl_->sum(on_card);
   auto values = download(on_card.data(), std::ssize(on_card));
   team_.sum(values);
@@ -106,6 +146,7 @@ void Device::sum(std::span<double> on_card) {
 
 void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,
                       int from) {
+  const Team::Timer timer = time_merge();
   if (nccl_) return nccl_->exchange(sent, to, received, from);
   const auto outgoing = download(sent.data(), to == Team::kNobody ? 0 : std::ssize(sent));
   for (const auto& incoming : team_.transfer<std::byte>(outgoing, to, Team::only(from))) {

@@ -1,5 +1,6 @@
 // The module's entry point: finding and opening cards.
 #include <fmt/format.h>
+#include <nccl.h>
 
 #include "cuda/check.hpp"
 #include "shardrun/cuda/device.hpp"
@@ -7,10 +8,16 @@
 namespace shardrun::cuda {
 namespace {
 
-Card describe(int ordinal) {
+Card describe(int ordinal, int count) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "describe a card");
-  Card card{ordinal, properties.name, "GPU-", ""};
+  Card card{ordinal, properties.name, "GPU-", "", properties.unifiedAddressing != 0, count - 1};
+  for (int other = 0; other < count; ++other) {
+    int reaches = 0;
+    if (other != ordinal)
+      check(cudaDeviceCanAccessPeer(&reaches, ordinal, other), "ask for peer access");
+    card.peers += reaches;
+  }
   for (const char byte : properties.uuid.bytes) {
     card.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   }
@@ -32,12 +39,25 @@ class Module final : public GpuModule {
     if (status == cudaErrorNoDevice) return {};
     check(status, "list the cards");
     std::vector<Card> cards(count);
-    for (int ordinal = 0; ordinal < count; ++ordinal) cards[ordinal] = describe(ordinal);
+    for (int ordinal = 0; ordinal < count; ++ordinal) cards[ordinal] = describe(ordinal, count);
     return cards;
   }
 
-  [[nodiscard]] std::unique_ptr<Gpu> open(const Card& card, Team& team) const override {
-    return std::make_unique<Device>(card, team);
+  [[nodiscard]] std::unique_ptr<Gpu> open(const Card& card, Team& team,
+                                          int threads) const override {
+    return std::make_unique<Device>(card, team, threads);
+  }
+
+  [[nodiscard]] std::string versions() const override {
+    int runtime = 0;
+    int driver = 0;
+    int nccl = 0;
+    check(cudaDriverGetVersion(&driver), "read the driver's version");
+    check(cudaRuntimeGetVersion(&runtime), "read its version");
+    ncclGetVersion(&nccl);
+    return fmt::format("CUDA {}.{} on a driver for {}.{}; NCCL {}.{}.{}", runtime / 1000,
+                       runtime % 1000 / 10, driver / 1000, driver % 1000 / 10, nccl / 10000,
+                       nccl % 10000 / 100, nccl % 100);
   }
 };
 

@@ -11,6 +11,7 @@ namespace shardrun {
 namespace {
 
 constexpr std::size_t kSampleLines = 32;
+constexpr std::size_t kMostColumns = 1 << 20;
 constexpr auto kNone = std::string_view::npos;
 
 bool is_digit(char letter) {
@@ -101,6 +102,7 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
   std::size_t first_row = 0;
   for (; first_row < lines.size(); ++first_row) {
     split(lines[first_row], fields);
+    first_line_ = starts[first_row + 1].line;
     if (!is_header(fields, last)) break;
     // Below the names, a line of words may give units. Anything else is a spoilt row.
     if (header.size() == last.size() && !header.back().empty() && is_spoilt(lines[first_row]))
@@ -121,10 +123,13 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
         path_, cursor.line, excerpt(lines.back()));
   }
   cursor = starts[first_row];
+
   field_count_ = std::ssize(fields);
   select(selector, header);
+  if (!names_.empty()) names_ = {names_.begin() + columns_.begin, names_.begin() + columns_.end};
   if (decimal_comma_) settle_commas(cursor);
-  if (separator_ == ',' && field_count_ == 2 && header.size() != 2) {
+  if (selector.empty() && names_.empty()) refuse_row_numbers(std::span(lines).subspan(first_row));
+  if (selector != "0-1" && separator_ == ',' && field_count_ == 2 && header.size() != 2) {
     refuse_lone_decimal_commas(std::span(lines).subspan(first_row), header.size() == 1);
   }
 }
@@ -133,7 +138,7 @@ void Dialect::choose_separator(const std::vector<std::string_view>& lines) {
   // The last line is the one least likely to be a title.
   std::string bare;
   bool quoted = false;
-  for (const char letter : trim(lines.back())) {
+  for (const char letter : trim(lines.back()).substr(0, kMiB)) {
     quoted = quoted != (letter == '"');
     if (!quoted) bare += letter;
   }
@@ -169,6 +174,8 @@ void Dialect::split(std::string_view content, std::vector<std::string_view>& fie
       field = trim(field.substr(1, field.size() - 2));
     }
     fields.push_back(field);
+    if (fields.size() > kMostColumns)
+      refuse("{} has a line of over {} values; save it as .npy", path_, kMostColumns);
   }
 }
 
@@ -205,9 +212,9 @@ bool Dialect::is_header(const std::vector<std::string_view>& fields,
   const auto is_whole = [](std::string_view field) { return field.find_first_of(".,") == kNone; };
   if (fields.size() > 1 && !std::all_of(below.begin(), below.end(), is_whole)) {
     refuse(
-        "{}: the first line counts 0, 1, 2, ..., so it may be pandas' column labels or a row; "
+        "{}, line {}: it counts 0, 1, 2, ..., so it may be pandas' column labels or a row; "
         "save with header=False, or put a line of names above it",
-        path_);
+        path_, first_line_);
   }
   return false;
 }
@@ -220,12 +227,7 @@ void Dialect::select(const std::string& selector, const std::vector<std::string_
     const bool has_index = field_count_ > 1 && !header.empty() &&
                            (has_names ? header.front().empty() || header.front() == "Unnamed: 0"
                                       : field_count_ > 2 && std::ssize(header) == field_count_ - 1);
-    if (has_index) {
-      refuse(
-          "{0}: the first column has no name, so it may be an index; use {0}:1-{1} to leave it "
-          "out, or {0}:0-{1} to keep it",
-          path_, field_count_ - 1);
-    }
+    if (has_index) refuse_index("has no name");
     return;
   }
   const auto named = std::count(header.begin(), header.end(), selector);
@@ -237,6 +239,25 @@ void Dialect::select(const std::string& selector, const std::vector<std::string_
     refuse("{} has no column '{}'; give a name from its header, or a range within 0-{}", path_,
            excerpt(selector), field_count_ - 1);
   }
+}
+
+void Dialect::refuse_index(const char* sign) const {
+  refuse(
+      "{0}, line {2}: the first column {3}, so it may be an index; use {0}:1-{1} to leave it "
+      "out, or {0}:0-{1} to keep it",
+      path_, field_count_ - 1, first_line_, sign);
+}
+
+/// Without a header, pandas still writes its index.
+void Dialect::refuse_row_numbers(std::span<const std::string_view> rows) const {
+  std::vector<std::string_view> fields;
+  bool has_fractions = false;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    split(rows[i], fields);
+    if (fields.size() < 2 || fields.front() != std::to_string(i)) return;
+    has_fractions = has_fractions || rows[i].find_first_of(decimal_comma_ ? ",eE" : ".eE") != kNone;
+  }
+  if (rows.size() >= (has_fractions ? 3 : 8)) refuse_index("counts 0, 1, 2, ...");
 }
 
 /// One column with decimal commas looks like two columns of whole numbers.
@@ -254,9 +275,10 @@ void Dialect::refuse_lone_decimal_commas(std::span<const std::string_view> rows,
   };
   if (is_suspect || (rows.size() > 2 && std::all_of(rows.begin(), rows.end(), is_below_one))) {
     refuse(
-        "{}: '{}' may be one number with a decimal comma, or two; write decimal points, or name "
-        "both columns in a header",
-        path_, excerpt(rows.front()));
+        "{0}, line {1}: '{2}' may be one number with a decimal comma, or two; write decimal "
+        "points, or select "
+        "both columns with {0}:0-1",
+        path_, first_line_, excerpt(rows.front()));
   }
 }
 
@@ -283,34 +305,31 @@ void Dialect::settle_commas(TextCursor cursor) {
   decimal_comma_ = false;
 }
 
-std::string_view Dialect::split_row(std::string_view content, Index line,
-                                    std::vector<std::string_view>& fields) const {
+std::span<const std::string_view> Dialect::split_row(std::string_view content, Index line,
+                                                     std::vector<std::string_view>& fields) const {
   split(content, fields);
   if (std::ssize(fields) != field_count_) {
     refuse("{}, line {}: it has {} values and the first row has {}; all rows must be equally long",
            path_, line, fields.size(), field_count_);
   }
-  return fields[columns_.begin];
+  return std::span(fields).subspan(columns_.begin, columns_.size());
 }
 
-void Dialect::parse(std::string_view content, Index line, std::span<double> out,
-                    std::vector<std::string_view>& fields) const {
-  split_row(content, line, fields);
-  for (Index column = columns_.begin; column < columns_.end; ++column) {
-    const std::string_view field = fields[column];
-    if (decimal_comma_ && field.find('.') != kNone) {
-      refuse(
-          "{}, line {}: '{}' has a point, and other values have decimal commas; use one mark "
-          "and no thousands separators",
-          path_, line, excerpt(field));
-    }
-    if (!to_number(field, out[column - columns_.begin])) {
-      refuse(
-          "{0}, line {1}, column {2}: '{3}' is not a plain number; correct it, or select the "
-          "columns of numbers as in {0}:FIRST-LAST (counting from 0)",
-          path_, line, column, excerpt(field));
-    }
+double Dialect::parse(std::string_view field, Index line, Index column) const {
+  if (decimal_comma_ && field.find('.') != kNone) {
+    refuse(
+        "{}, line {}: '{}' has a point, and other values have decimal commas; use one mark "
+        "and no thousands separators",
+        path_, line, excerpt(field));
   }
+  double value = 0;
+  if (!to_number(field, value)) {
+    refuse(
+        "{0}, line {1}, column {2}: '{3}' is not a plain number; correct it, or select the "
+        "columns of numbers as in {0}:FIRST-LAST (counting from 0)",
+        path_, line, columns_.begin + column, excerpt(field));
+  }
+  return value;
 }
 
 }  // namespace shardrun

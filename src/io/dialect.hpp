@@ -26,16 +26,15 @@ class Dialect {
 
   [[nodiscard]] Index width() const { return columns_.size(); }
 
-  /// Of all the columns; empty without a header.
+  /// Of the selected columns; empty without a header.
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
 
-  /// Splits a row into `fields`, checks their count, and returns the first selected one.
-  std::string_view split_row(std::string_view content, Index line,
-                             std::vector<std::string_view>& fields) const;
+  /// Splits a row into `fields`, checks their count, and returns the selected ones.
+  std::span<const std::string_view> split_row(std::string_view content, Index line,
+                                              std::vector<std::string_view>& fields) const;
 
-  /// Parses the selected columns of a row. `fields` is scratch.
-  void parse(std::string_view content, Index line, std::span<double> out,
-             std::vector<std::string_view>& fields) const;
+  /// The value of a field in the selected column with that number.
+  [[nodiscard]] double parse(std::string_view field, Index line, Index column) const;
 
  private:
   void split(std::string_view content, std::vector<std::string_view>& fields) const;
@@ -45,6 +44,8 @@ class Dialect {
                                const std::vector<std::string_view>& below) const;
   void select(const std::string& selector, const std::vector<std::string_view>& header);
   void refuse_lone_decimal_commas(std::span<const std::string_view> rows, bool has_one_name) const;
+  void refuse_row_numbers(std::span<const std::string_view> rows) const;
+  [[noreturn]] void refuse_index(const char* sign) const;
   void settle_commas(TextCursor cursor);
 
   std::string path_;
@@ -54,6 +55,8 @@ class Dialect {
   Index field_count_ = 0;
   Range columns_;
   std::vector<std::string> names_;
+  /// Where the rows start, for messages.
+  Index first_line_ = 0;
 };
 
 }  // namespace shardrun

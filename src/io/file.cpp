@@ -1,10 +1,12 @@
 #include "io/file.hpp"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
@@ -19,12 +21,26 @@ std::string system_message() {
   return std::generic_category().message(errno);
 }
 
+std::string host_name() {
+  std::array<char, 256> name{};
+  gethostname(name.data(), name.size() - 1);
+  return name.data();
+}
+
+std::string beside_library(const char* name) {
+  Dl_info library{};
+  dladdr(reinterpret_cast<const void*>(&host_name), &library);
+  return std::filesystem::path(library.dli_fname).replace_filename(name);
+}
+
 File File::for_reading(const std::string& path) {
   // O_NONBLOCK, or opening a pipe would wait for its writer.
   File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);
   struct stat status{};
   if (file.descriptor_ < 0 || fstat(file.descriptor_, &status) != 0) {
-    refuse("cannot read {}: {}; check the path, which every rank must see", path, system_message());
+    const std::string cause = system_message();
+    refuse("cannot read {} on {}: {}; check the path, which every rank must see", path, host_name(),
+           cause);
   }
   if (!S_ISREG(status.st_mode)) refuse("{} is a folder, pipe or device; name a file", path);
   return file;
@@ -79,13 +95,26 @@ void File::close() {
   }
 }
 
-Mapping::Mapping(const File& file, Index length) : length_(length) {
+Mapping::Mapping(const File& file, Index length, Index offset, bool is_writable)
+    : length_(length), path_(file.name()) {
+  fstat(file.descriptor(), &status_);
   if (length == 0) return;
-  void* data = mmap(nullptr, length_, PROT_READ, MAP_SHARED, file.descriptor(), 0);
+  void* data = mmap(nullptr, length_, PROT_READ | (is_writable ? PROT_WRITE : 0), MAP_SHARED,
+                    file.descriptor(), offset);
   if (data == MAP_FAILED) {
     fail("cannot map {}: {}; check `ulimit -v`", file.name(), system_message());
   }
   data_ = static_cast<std::byte*>(data);
+}
+
+void Mapping::require_unchanged() const {
+  struct stat now{};
+  if (stat(path_.c_str(), &now) != 0 || now.st_dev != status_.st_dev ||
+      now.st_ino != status_.st_ino)
+    return;
+  if (now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
+      now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec)
+    fail("{} changed during the run; leave the inputs unchanged and run again", path_);
 }
 
 Mapping::~Mapping() {

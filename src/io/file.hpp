@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstddef>
 #include <span>
 #include <string>
@@ -11,6 +13,11 @@ namespace shardrun {
 
 /// The system's words for the current errno.
 std::string system_message();
+
+std::string host_name();
+
+/// The path of a module that is installed in libshardrun's own folder.
+std::string beside_library(const char* name);
 
 class File {
  public:
@@ -38,14 +45,20 @@ class File {
   std::string name_;
 };
 
-/// The first `length` bytes of a file, read-only. Only the pages that are touched are read.
+/// Some bytes of a file. Only the pages that are touched are read.
 class Mapping {
  public:
-  Mapping(const File& file, Index length);
+  /// An `offset` is a multiple of the page size.
+  Mapping(const File& file, Index length, Index offset = 0, bool is_writable = false);
   explicit Mapping(const File& file) : Mapping(file, file.size()) {}
   Mapping(const Mapping&) = delete;
   Mapping& operator=(const Mapping&) = delete;
   ~Mapping();
+
+  /// Fails if the file has been written to since it was mapped. Replacing or removing it does no
+  /// harm.
+  void require_unchanged() const;
+  [[nodiscard]] std::byte* writable() const { return data_; }
 
   [[nodiscard]] std::span<const std::byte> bytes() const { return {data_, length_}; }
   [[nodiscard]] std::string_view text() const {
@@ -55,6 +68,8 @@ class Mapping {
  private:
   std::byte* data_ = nullptr;
   std::size_t length_;
+  std::string path_;
+  struct stat status_{};
 };
 
 }  // namespace shardrun

@@ -1,3 +1,5 @@
+#include "io/npy.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -6,7 +8,7 @@
 #include <cstring>
 
 #include "io/file.hpp"
-#include "io/formats.hpp"
+
 #include "io/strided.hpp"
 #include "io/text.hpp"
 #include "shardrun/error.hpp"
@@ -17,7 +19,6 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 constexpr std::string_view kMagic = "\x93NUMPY";
-constexpr std::size_t kMostAxes = 64;
 
 /// The Python dictionary at the start of the file.
 struct Header {
@@ -45,7 +46,7 @@ struct Header {
       if (item.ends_with('L')) item.remove_suffix(1);  // Python 2 wrote long integers so.
       Index length = -1;
       const auto* end = std::from_chars(item.begin(), item.end(), length).ptr;
-      if (end != item.end() || length < 0 || shape.size() == kMostAxes) damaged();
+      if (end != item.end() || length < 0) damaged();
       shape.push_back(length);
     }
     return shape;
@@ -71,39 +72,43 @@ struct Header {
 
 }  // namespace
 
-Array open_npy(const std::string& path) {
-  auto mapping = std::make_shared<const Mapping>(File::for_reading(path));
-  const std::string_view file = mapping->text();
-  if (!file.starts_with(kMagic) || file.size() < 12) {
-    refuse("{} is not a .npy file; write it with numpy.save", path);
-  }
-  const int version = static_cast<unsigned char>(file[6]);
-  if (version < 1 || version > 3) refuse("{}: unknown .npy version {}", path, version);
+NpyHeader read_npy_header(const std::string& name, std::string_view start, Index file_bytes) {
+  if (!start.starts_with(kMagic) || start.size() < 12)
+    refuse("{} is not a .npy file; write it with numpy.save", name);
+  const int version = static_cast<unsigned char>(start[6]);
+  if (version < 1 || version > 3) refuse("{}: unknown .npy version {}", name, version);
   const std::size_t header_start = version == 1 ? 10 : 12;
   std::uint32_t header_length = 0;
-  std::memcpy(&header_length, &file[8], header_start - 8);
-  const Header header{path, file.substr(header_start, header_length)};
+  std::memcpy(&header_length, &start[8], header_start - 8);
+  const Header header{name, start.substr(0, kMostNpyHeader).substr(header_start, header_length)};
   if (header.text.size() < header_length) header.damaged();
 
   const auto [dtype, swapped] = header.dtype_and_swap();
-  const Shape shape = header.shape();
-  Index extent = dtype.bytes;
-  for (const Index length : shape) {
-    if (__builtin_mul_overflow(extent, std::max<Index>(length, 1), &extent)) header.damaged();
+  const std::string_view order = header.after("fortran_order");
+  if (!order.starts_with("True") && !order.starts_with("False")) header.damaged();
+  NpyHeader found{dtype, header.shape(), swapped, order.starts_with("True"),
+                  static_cast<Index>(header_start + header_length)};
+  const Index bytes = claimed_bytes(name, dtype, found.shape);
+  const Index data = file_bytes - found.data_offset;
+  if (bytes > data) {
+    refuse("{} is truncated: {} {} needs {} bytes and it has {}; copy or save it again", name,
+           dtype.name(), format_shape(found.shape), bytes, data);
   }
-  const auto data = mapping->bytes().subspan(header_start + header_length);
-  const Index bytes = element_count(shape) * dtype.bytes;
-  if (bytes > std::ssize(data)) {
-    refuse("{} is truncated: {} {} needs {} bytes and it has {}; copy or save it again", path,
-           dtype.name(), format_shape(shape), bytes, data.size());
-  }
-  if (bytes < std::ssize(data)) {
-    refuse("{} has {} bytes after its {} array; save one array in each file", path,
-           std::ssize(data) - bytes, format_shape(shape));
-  }
-  Layout layout = Layout::packed(dtype, shape, header.after("fortran_order").starts_with("True"));
-  layout.swapped = swapped && dtype.bytes > 1;
-  return {path, dtype, shape, std::make_shared<StridedSource>(data.data(), layout, mapping)};
+  if (bytes < data)
+    refuse("{} has {} bytes after its {} array; save one array in each file", name, data - bytes,
+           format_shape(found.shape));
+  return found;
+}
+
+Array NpyHeader::array_at(const std::string& name, const std::shared_ptr<const Mapping>& mapping,
+                          Index start) const {
+  return mapped_array(name, mapping, start + data_offset, dtype, shape, swapped, fortran_order);
+}
+
+Array open_npy(const std::string& path) {
+  const auto mapping = std::make_shared<const Mapping>(File::for_reading(path));
+  return read_npy_header(path, mapping->text(), std::ssize(mapping->bytes()))
+      .array_at(path, mapping, 0);
 }
 
 std::string npy_header(DType dtype, const Shape& shape) {

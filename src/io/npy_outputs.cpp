@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "io/file.hpp"
-#include "io/formats.hpp"
+#include "io/npy.hpp"
 
 namespace shardrun {
 

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "io/half.hpp"
+#include "shardrun/error.hpp"
 
 namespace shardrun {
 namespace {
@@ -41,6 +42,57 @@ T load(const std::byte* at) {
 
 bool is_supported(DType dtype) {
   return with_stored_type(dtype, [](auto /*type*/) {});
+}
+
+Index claimed_bytes(const std::string& name, DType dtype, const Shape& shape) {
+  constexpr std::size_t kMostAxes = 32;
+  if (shape.size() > kMostAxes)
+    refuse("{} has {} axes, and the limit is {}; reshape it", name, shape.size(), kMostAxes);
+  Index extent = 16;
+  for (const Index length : shape) {
+    if (length < 0 || __builtin_mul_overflow(extent, std::max<Index>(length, 1), &extent))
+      refuse("{}: the header is damaged, as no array is {}; save it again", name,
+             format_shape(shape));
+  }
+  return element_count(shape) * dtype.bytes;
+}
+
+Array mapped_array(const std::string& name, const std::shared_ptr<const Mapping>& mapping,
+                   Index offset, DType dtype, const Shape& shape, bool swapped,
+                   bool fortran_order) {
+  const Index bytes = claimed_bytes(name, dtype, shape);
+  const Index size = std::ssize(mapping->bytes());
+  if (offset < 0 || offset > size || bytes > size - offset) {
+    refuse("{} is truncated: {} {} needs {} bytes and it has {}; copy or save it again", name,
+           dtype.name(), format_shape(shape), bytes, size - std::clamp<Index>(offset, 0, size));
+  }
+  Layout layout = Layout::packed(dtype, shape, fortran_order);
+  layout.swapped = swapped && dtype.bytes > 1;
+  return {name, dtype, shape, std::make_shared<MappedSource>(mapping, offset, layout)};
+}
+
+Array widened_bfloat16(const Array& bits) {
+  struct Widening final : Source {
+    explicit Widening(Array given) : bits(std::move(given)) {}
+
+    [[nodiscard]] const std::byte* view(Range /*elements*/) const override { return nullptr; }
+    void copy(Range elements, Destination destination) const override {
+      auto* direct = std::get_if<std::span<float>>(&destination);
+      std::vector<float> floats(direct != nullptr ? 0 : elements.size());
+      float* out = direct != nullptr ? direct->data() : floats.data();
+      std::vector<std::byte> scratch;
+      const std::byte* from = bits.elements(elements, scratch).data();
+      for (Index i = 0; i < elements.size(); ++i)
+        out[i] =
+            std::bit_cast<float>(load<std::uint32_t, std::uint16_t, false>(from + 2 * i) << 16U);
+      if (direct == nullptr)
+        Array::over("", kDType<float>, {elements.size()}, out).copy_to(destination);
+    }
+    void require_unchanged() const override { bits.require_unchanged(); }
+
+    Array bits;
+  };
+  return {bits.name(), kDType<float>, bits.shape(), std::make_shared<Widening>(bits)};
 }
 
 Layout Layout::packed(DType dtype, const Shape& shape, bool fortran_order) {

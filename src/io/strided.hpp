@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "io/file.hpp"
 #include "shardrun/array.hpp"
 
 namespace shardrun {
@@ -17,6 +18,9 @@ struct Layout {
 };
 
 bool is_supported(DType dtype);
+
+/// The bytes of the array that a file's header claims. It refuses a shape that no array has.
+Index claimed_bytes(const std::string& name, DType dtype, const Shape& shape);
 
 /// Elements at fixed strides in memory or in a mapped file.
 class StridedSource : public Source {
@@ -36,5 +40,27 @@ class StridedSource : public Source {
   Layout layout_;
   std::shared_ptr<const void> owner_;
 };
+
+class MappedSource : public StridedSource {
+ public:
+  MappedSource(const std::shared_ptr<const Mapping>& mapping, Index offset, const Layout& layout)
+      : StridedSource(mapping->bytes().data() + offset, layout, mapping), mapping_(*mapping) {}
+
+  void require_unchanged() const override { mapping_.require_unchanged(); }
+
+ protected:
+  [[nodiscard]] const Mapping& mapping() const { return mapping_; }
+
+ private:
+  const Mapping& mapping_;
+};
+
+/// A packed array at `offset` in a file. It refuses a file that ends too soon.
+Array mapped_array(const std::string& name, const std::shared_ptr<const Mapping>& mapping,
+                   Index offset, DType dtype, const Shape& shape, bool swapped = false,
+                   bool fortran_order = false);
+
+/// As float32, from an array that has bfloat16's bits as uint16.
+Array widened_bfloat16(const Array& bits);
 
 }  // namespace shardrun

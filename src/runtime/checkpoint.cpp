@@ -157,6 +157,9 @@ void Checkpoint::pause() {
 }
 
 void throw_stopped(const std::string& folder) {
+  if (!fs::exists(fs::path(folder) / kFilePrefix))
+    throw Error(Status::Stopped,
+                "stopped before there was any work to save; run the same command again");
   throw Error(
       Status::Stopped,
       fmt::format("stopped, with the work so far in {}; run the same command to resume", folder));

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "io/file.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun {
@@ -12,10 +13,7 @@ namespace {
 
 std::string module_path() {
   if (const char* chosen = std::getenv("SHARDRUN_CUDA_MODULE")) return chosen;
-  Dl_info library{};
-  dladdr(reinterpret_cast<const void*>(&gpu_module), &library);
-  const auto path =
-      std::filesystem::path(library.dli_fname).replace_filename("libshardrun_cuda.so");
+  std::string path = beside_library("libshardrun_cuda.so");
   if (!std::filesystem::exists(path)) fail("this build has no CUDA support");
   // The module's libraries are slow to load, so look for the driver first.
   if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) fail("no NVIDIA driver was found");

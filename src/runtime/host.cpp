@@ -2,16 +2,18 @@
 
 #include <omp.h>
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
+
 #include <filesystem>
 #include <fstream>
 #include <limits>
 #include <optional>
 #include <sstream>
 
+#include "io/file.hpp"
 #include "io/text.hpp"
 
 namespace shardrun {
@@ -44,6 +46,30 @@ std::vector<fs::path> cgroup_folders(const std::string& root) {
   return folders;
 }
 
+Index number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? 0 : std::strtoll(text, nullptr, 10);
+}
+
+/// Limits that hold even where no cgroup enforces them.
+void apply_process_limits(Host& host) {
+  host.own_memory = host.free_memory;
+  for (const auto& [resource, used] :
+       {std::pair(RLIMIT_DATA, "VmData:"), std::pair(RLIMIT_AS, "VmSize:")}) {
+    rlimit limit{};
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) continue;
+    const Index left = static_cast<Index>(limit.rlim_cur) -
+                       read_number("/proc/self/status", used).value_or(0) * kKiB;
+    // Threads' stacks count against these too.
+    host.own_memory = std::min(host.own_memory, std::max<Index>(left / 2, 0));
+  }
+  if (const Index granted = number_in("SLURM_MEM_PER_NODE") * kMiB; granted > 0)
+    host.free_memory = std::min(host.free_memory, granted);
+  if (const Index granted = number_in("SLURM_MEM_PER_CPU") * number_in("SLURM_CPUS_ON_NODE") * kMiB;
+      granted > 0)
+    host.free_memory = std::min(host.free_memory, granted);
+}
+
 void apply_limits(const fs::path& cgroup, Host& host) {
   const auto limit_memory = [&](const char* limit_file, const char* used_key) {
     if (const auto limit = read_number(cgroup / limit_file)) {
@@ -71,9 +97,7 @@ void apply_limits(const fs::path& cgroup, Host& host) {
 
 Host Host::inspect(const std::string& root) {
   Host host;
-  std::array<char, 256> name{};
-  gethostname(name.data(), name.size() - 1);
-  host.name = name.data();
+  host.name = host_name();
 
   cpu_set_t allowed;
   CPU_ZERO(&allowed);
@@ -90,10 +114,11 @@ Host Host::inspect(const std::string& root) {
   host.core_quota = CPU_SETSIZE;
   host.free_memory = read_number(root + "/proc/meminfo", "MemAvailable:").value_or(kMiB) * kKiB;
   for (const auto& cgroup : cgroup_folders(root)) apply_limits(cgroup, host);
+  if (root.empty()) apply_process_limits(host);
   return host;
 }
 
-int fair_threads(const Host& own, const std::vector<Host>& neighbours) {
+double share_of_cores(const Host& own, const std::vector<Host>& neighbours) {
   double share = 0;
   for (const int core : own.cores) {
     const auto users = std::count_if(neighbours.begin(), neighbours.end(), [&](const Host& other) {
@@ -101,8 +126,17 @@ int fair_threads(const Host& own, const std::vector<Host>& neighbours) {
     });
     share += 1.0 / static_cast<double>(users);
   }
-  share = std::min(share, own.core_quota / static_cast<double>(neighbours.size()));
-  return std::max(static_cast<int>(share + 1e-6), 1);
+  return std::min(share, own.core_quota / static_cast<double>(neighbours.size())) + 1e-6;
+}
+
+int fair_threads(const Host& own, const std::vector<Host>& neighbours) {
+  const int granted = slurm_cores_per_task();
+  return std::clamp(static_cast<int>(share_of_cores(own, neighbours)), 1,
+                    granted > 0 ? granted : CPU_SETSIZE);
+}
+
+int slurm_cores_per_task() {
+  return static_cast<int>(number_in("SLURM_CPUS_PER_TASK"));
 }
 
 Index anonymous_memory() {

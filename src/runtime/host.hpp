@@ -14,16 +14,25 @@ struct Host {
   std::vector<int> cores;
   /// The cgroups' limit on processor time, in cores.
   double core_quota = 0;
-  /// Bytes that can still be allocated, with cgroups counted and the page cache taken as free.
+  /// Bytes that can still be allocated, with cgroups and Slurm's grant counted, and the page cache
+  /// taken as free.
   Index free_memory = 0;
+
+  /// What this process alone may still allocate, by `ulimit -d` and `ulimit -v`.
+  Index own_memory = 0;
 
   /// `root` stands before /proc and /sys.
   static Host inspect(const std::string& root = "");
 };
 
-/// The threads for `own` among the ranks on its host, `own` included: each core is divided among
-/// the ranks that may use it.
+/// The cores for `own` among the ranks on its host, `own` included: each core is divided among the
+/// ranks that may use it.
+double share_of_cores(const Host& own, const std::vector<Host>& neighbours);
+/// That share in whole threads, and no more than Slurm granted.
 int fair_threads(const Host& own, const std::vector<Host>& neighbours);
+
+/// What Slurm granted each task; 0 if it has not said.
+int slurm_cores_per_task();
 
 /// The process's resident anonymous memory, in bytes.
 Index anonymous_memory();

@@ -78,7 +78,9 @@ void open_card(Team& team, const Settings& settings, const std::vector<Seat>& se
     nccl_cards.insert(uuid + seats[rank].nccl_host);
     sharers += uuid == card.uuid ? 1 : 0;
   }
-  placement.gpu = gpu_module().open(card, team);
+  placement.gpu = gpu_module().open(card, team, placement.resources.threads);
+  placement.card = card;
+  placement.shares_card = sharers > 1;
   placement.device = card.name + " " + card.uuid;
   placement.backend_reason = "every rank has a GPU";
   if (nccl_cards.size() < seats.size()) {
@@ -114,9 +116,12 @@ Placement place(Team& team, const Settings& settings, bool job_uses_gpu) {
   Resources& resources = placement.resources;
   resources.scratch = settings.scratch;
   resources.threads = settings.threads > 0 ? settings.threads : fair_threads(own.host, neighbours);
-  resources.host_memory =
-      least_on_any_rank(team, kShareOfFreeHostMemory * static_cast<double>(own.host.free_memory) /
-                                  static_cast<double>(neighbours.size()));
+  placement.neighbours = static_cast<int>(neighbours.size());
+  placement.lacks_cores = resources.threads > share_of_cores(own.host, neighbours);
+  resources.host_memory = least_on_any_rank(
+      team, kShareOfFreeHostMemory *
+                static_cast<double>(
+                    std::min(own.host.free_memory / placement.neighbours, own.host.own_memory)));
 
   const auto without =
       std::find_if(seats.begin(), seats.end(), [](const Seat& seat) { return seat.uuids.empty(); });

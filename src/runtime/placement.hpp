@@ -15,6 +15,12 @@ struct Placement {
   std::string device = "cpu";
   std::string backend_reason;
   std::string merge;
+  Card card;
+  /// The ranks on this host, this one included.
+  int neighbours = 1;
+  bool shares_card = false;
+  /// Whether the host has fewer cores for this rank than it has threads.
+  bool lacks_cores = false;
 };
 
 /// Collective.

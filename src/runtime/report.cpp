@@ -21,10 +21,8 @@ Json encode(const Array& array) {
 }
 
 Json encode(const Seconds& seconds) {
-  return {{"load", seconds.load},
-          {"prepare", seconds.prepare},
-          {"runs", seconds.runs},
-          {"write", seconds.write},
+  return {{"load", seconds.load},           {"prepare", seconds.prepare}, {"runs", seconds.runs},
+          {"computing", seconds.computing}, {"check", seconds.check},     {"write", seconds.write},
           {"total", seconds.total}};
 }
 
@@ -40,6 +38,7 @@ Json encode(const RankReport& rank) {
           {"seconds", encode(rank.seconds)},
           {"peak_memory", rank.peak_memory},
           {"peak_device_memory", rank.peak_device_memory},
+          {"oversubscribed", rank.is_oversubscribed},
           {"details", details}};
 }
 
@@ -51,8 +50,10 @@ RankReport decode(const Json& json) {
       json["threads"],
       json["peak_memory"],
       json["peak_device_memory"],
-      {seconds["load"], seconds["prepare"], seconds["runs"], seconds["write"], seconds["total"]},
-      {json["method"], {json["shard"][0], json["shard"][1]}, json["inputs"], json["notes"], {}}};
+      {seconds["load"], seconds["prepare"], seconds["runs"], seconds["computing"], seconds["check"],
+       seconds["write"], seconds["total"]},
+      {json["method"], {json["shard"][0], json["shard"][1]}, json["inputs"], json["notes"], {}},
+      json["oversubscribed"]};
   for (const auto& detail : json["details"].items()) {
     if (detail.value().is_string()) {
       rank.findings.details[detail.key()] = detail.value().get<std::string>();
@@ -110,6 +111,7 @@ std::string Report::to_json(const std::vector<std::string>& files) const {
                   {"threads", root.threads},
                   {"memory", memory},
                   {"resumed", resumed},
+                  {"checks", checks},
                   {"method", root.findings.method},
                   {"options", options},
                   {"inputs", inputs},

@@ -7,7 +7,9 @@
 #include "runtime/checkpoint.hpp"
 #include "runtime/fingerprint.hpp"
 #include "runtime/host.hpp"
+#include "runtime/inputs.hpp"
 #include "runtime/placement.hpp"
+#include "runtime/recheck.hpp"
 #include "runtime/report.hpp"
 #include "runtime/stopwatch.hpp"
 
@@ -42,11 +44,13 @@ class PeakMemory {
 Seconds slowest(const std::vector<RankReport>& ranks) {
   Seconds most = ranks.front().seconds;
   for (const RankReport& rank : ranks) {
-    for (const auto phase : {&Seconds::load, &Seconds::prepare, &Seconds::write, &Seconds::total}) {
+    for (const auto phase :
+         {&Seconds::load, &Seconds::prepare, &Seconds::check, &Seconds::write, &Seconds::total}) {
       most.*phase = std::max(most.*phase, rank.seconds.*phase);
     }
     for (std::size_t run = 0; run < most.runs.size(); ++run) {
       most.runs[run] = std::max(most.runs[run], rank.seconds.runs[run]);
+      most.computing[run] = std::max(most.computing[run], rank.seconds.computing[run]);
     }
   }
   return most;
@@ -66,6 +70,7 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
     const Stopwatch whole;
     PeakMemory peak;
     report.arguments = arguments.resolve(spec.options);
+    require_same_on_all_ranks(team, report.arguments);
     const Placement placement = place(team, settings, spec.uses_gpu);
     Console silent;
     Context context(team, placement.resources, outputs, console != nullptr ? *console : silent);
@@ -85,11 +90,14 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
     Seconds seconds;
     seconds.load = whole.seconds();
 
+    double merging = 0;
     const auto time = [&](const std::function<void()>& phase) {
       team.roll_call();
       const double written = context.write_seconds();
+      const double merged = team.merge_seconds();
       const Stopwatch watch;
       phase();
+      merging = team.merge_seconds() - merged;
       const double taken = watch.seconds() - (context.write_seconds() - written);
       peak.sample();
       return taken;
@@ -99,7 +107,17 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
     for (Index run = 0; run < settings.repeat; ++run) {
       if (run > 0) context.run_state() = {};
       seconds.runs.push_back(time([&] { job->run(); }));
+      seconds.computing.push_back(std::max(seconds.runs.back() - merging, 0.0));
     }
+    require_unchanged(report.arguments);
+    if (placement.gpu || settings.checks > 0) {
+      context.begin_stage("", 0);
+      seconds.check = time([&] {
+        report.checks =
+            recheck(*job, team, outputs, std::max<Index>(settings.checks, 1), whole.seconds());
+      });
+    }
+    if (settings.finds_tolerance && team.is_root()) report.tolerance = job->tolerance();
     seconds.write = context.write_seconds() + time([&] {
                       if (finish && team.is_root()) finish(*job);
                     });
@@ -112,7 +130,8 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
     report.memory = placement.resources.memory;
     report.ranks = exchange_reports(
         team, {placement.host, placement.device, placement.resources.threads, peak.sample(),
-               placement.gpu ? placement.gpu->peak_bytes() : 0, seconds, context.findings()});
+               placement.gpu ? placement.gpu->peak_bytes() : 0, seconds, context.findings(),
+               placement.gpu ? placement.shares_card : placement.lacks_cores});
     report.seconds = slowest(report.ranks);
   });
   return report;

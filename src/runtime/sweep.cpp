@@ -40,7 +40,7 @@ void sweep(Context& context, const std::string& name, const Blocks& blocks,
   if (context.checkpoint() == nullptr) return step(own);
 
   Team& team = context.team();
-  auto& done = context.state<Range>("done " + name);
+  auto& done = context.finished(name);
   team.broadcast(done);
   // It outlasts the sweep, so that a job with many short ones does not feel its way each time.
   Context::Pace& pace = context.pace(name);

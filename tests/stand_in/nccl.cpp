@@ -36,6 +36,11 @@ const char* ncclGetErrorString(ncclResult_t /*result*/) {
   return "stand-in error";
 }
 
+ncclResult_t ncclGetVersion(int* version) {
+  *version = NCCL_VERSION_CODE;
+  return ncclSuccess;
+}
+
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   id->internal[NCCL_UNIQUE_ID_BYTES - 1] = kIdMark;
   return ncclSuccess;

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <iostream>
 #include <map>
+#include <mutex>
 #include <string_view>
 
 #include "stand_in/card_memory.hpp"
@@ -12,6 +13,8 @@ namespace stand_in {
 namespace {
 
 constexpr std::size_t kCardBytes = std::size_t{4} << 30U;
+
+std::mutex allocation_mutex;
 
 std::map<const char*, std::size_t>& allocations() {
   static std::map<const char*, std::size_t> live;
@@ -27,6 +30,7 @@ void require(bool holds, const char* rule) {
 }
 
 bool is_on_card(const void* data, std::size_t bytes) {
+  const std::scoped_lock lock(allocation_mutex);
   const auto* start = static_cast<const char*>(data);
   auto found = allocations().upper_bound(start);
   if (found == allocations().begin()) return false;
@@ -54,6 +58,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* prop, int device) {
   std::string_view("host stand-in, not a GPU").copy(prop->name, sizeof(prop->name) - 1);
   prop->uuid.bytes[0] = static_cast<char>(device);
   prop->major = 99;
+  prop->unifiedAddressing = 1;
   prop->memoryPoolsSupported = 1;
   return cudaSuccess;
 }
@@ -69,24 +74,18 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned int /*flags*/) {
-  *stream = reinterpret_cast<cudaStream_t>(new char);
+cudaError_t cudaDeviceCanAccessPeer(int* reaches, int /*device*/, int /*peer*/) {
+  *reaches = 1;
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamDestroy(cudaStream_t stream) {
-  delete reinterpret_cast<char*>(stream);
-  return cudaSuccess;
+cudaError_t cudaDriverGetVersion(int* version) {
+  return cudaRuntimeGetVersion(version);
 }
 
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+cudaError_t cudaRuntimeGetVersion(int* version) {
+  *version = CUDART_VERSION;
   return cudaSuccess;
-}
-
-cudaError_t cudaStreamQuery(cudaStream_t /*stream*/) {
-  static bool is_ready = true;
-  is_ready = !is_ready;
-  return is_ready ? cudaSuccess : cudaErrorNotReady;
 }
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* /*pool*/, const cudaMemPoolProps* properties) {
@@ -108,11 +107,13 @@ cudaError_t cudaMallocFromPoolAsync(void** data, std::size_t size, cudaMemPool_t
                                     cudaStream_t /*stream*/) {
   if (posix_memalign(data, 256, size) != 0) return cudaErrorMemoryAllocation;
   std::memset(*data, 0xFF, size);  // A card's new memory is not zeroed; this reads as NaN.
+  const std::scoped_lock lock(stand_in::allocation_mutex);
   stand_in::allocations()[static_cast<char*>(*data)] = size;
   return cudaSuccess;
 }
 
 cudaError_t cudaFreeAsync(void* data, cudaStream_t /*stream*/) {
+  const std::scoped_lock lock(stand_in::allocation_mutex);
   require(stand_in::allocations().erase(static_cast<char*>(data)) == 1,
           "only allocations are freed");
   std::free(data);
@@ -122,14 +123,5 @@ cudaError_t cudaFreeAsync(void* data, cudaStream_t /*stream*/) {
 cudaError_t cudaMemsetAsync(void* data, int value, std::size_t count, cudaStream_t /*stream*/) {
   require(is_on_card(data, count), "memset stays within card memory");
   std::memset(data, value, count);
-  return cudaSuccess;
-}
-
-cudaError_t cudaMemcpyAsync(void* dst, const void* src, std::size_t count, cudaMemcpyKind kind,
-                            cudaStream_t /*stream*/) {
-  require(is_on_card(dst, count) == (kind != cudaMemcpyDeviceToHost) &&
-              is_on_card(src, count) == (kind != cudaMemcpyHostToDevice),
-          "a copy's pointers match its direction");
-  std::memcpy(dst, src, count);
   return cudaSuccess;
 }

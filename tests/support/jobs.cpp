@@ -21,6 +21,7 @@ std::vector<double> random_values(std::size_t count, double low, double high, st
 
 Outcome run(const JobSpec& spec, const Arguments& arguments, Settings settings, Console* console) {
   settings.backend = world().backend;
+  settings.checks = std::max<Index>(settings.checks, 1);
   Outcome outcome;
   outcome.report = run_job(spec, arguments, settings, *world().team, outcome.outputs, console);
   return outcome;

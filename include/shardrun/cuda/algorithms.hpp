@@ -88,21 +88,6 @@ SHARDRUN_PORTABLE inline void add_to(double& sum, double term) {
 #endif
 }
 
-/// The first i below `count` for which `holds(i)`, which then holds for all later ones; or `count`.
-template <class Predicate>
-SHARDRUN_PORTABLE Index first_where(Index count, const Predicate& holds) {
-  Index first = 0;
-  while (first < count) {
-    const Index middle = (first + count) / 2;
-    if (holds(middle)) {
-      count = middle;
-    } else {
-      first = middle + 1;
-    }
-  }
-  return first;
-}
-
 SHARDRUN_PORTABLE inline void lower_to(Index& least, Index value) {
   ::cuda::atomic_ref<Index, ::cuda::thread_scope_device>(least).fetch_min(
       value, ::cuda::memory_order_relaxed);

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <utility>
@@ -17,6 +18,7 @@ namespace shardrun::cuda {
 class Blas;
 class Nccl;
 class Solver;
+class Staging;
 
 /// The dimensions of an int8 product, and so its matrices' rows, are multiples of this.
 inline constexpr Index kProductGrain = 16;
@@ -30,14 +32,31 @@ struct Matrix {
   Index stride;
 };
 
+/// Gives the bytes of an upload from `offset` on. It runs on several threads, beside the caller.
+using Fill = std::function<void(Index offset, std::span<std::byte> bytes)>;
+
+/// An upload under way. Dropping it abandons it.
+class Upload {
+ public:
+  Upload() = default;
+  Upload(Staging& staging, std::span<std::byte> to, Fill fill);
+  /// Waits for the reading, and throws if that failed. The stream's later work sees the data.
+  void finish();
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
 class Device final : public Gpu {
  public:
-  Device(const Card& card, Team& team);
+  Device(const Card& card, Team& team, int threads);
   ~Device() override;
 
   [[nodiscard]] Index free_bytes() const override;
   [[nodiscard]] Index peak_bytes() const override { return peak_bytes_; }
   void connect() override;
+  void try_collectives() override;
 
   [[nodiscard]] cudaStream_t stream() const { return stream_; }
   /// Waits for the stream, and throws if its work failed.
@@ -50,8 +69,10 @@ class Device final : public Gpu {
   /// The host's values may change as soon as this returns.
   template <class T>
   void upload(std::span<const T> values, T* to) const {
-    copy(to, values.data(), values.size_bytes(), cudaMemcpyHostToDevice);
+    upload_bytes(std::as_bytes(values), reinterpret_cast<std::byte*>(to));
   }
+  /// Starts filling `to` through pinned buffers, once the stream's work so far is done.
+  [[nodiscard]] Upload begin_upload(std::span<std::byte> to, Fill fill) const;
 
   template <class T>
   void download(const T* from, std::span<T> to) const {
@@ -88,11 +109,14 @@ class Device final : public Gpu {
 
  private:
   void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const;
+  void upload_bytes(std::span<const std::byte> bytes, std::byte* to) const;
   Blas& blas();
+  Team::Timer time_merge();
 
   Team& team_;
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
+  std::unique_ptr<Staging> staging_;
   std::unique_ptr<Blas> blas_;
   std::unique_ptr<Solver> solver_;
   std::unique_ptr<Nccl> nccl_;

@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "search/cuda/steps.hpp"
 #include "search/frame.hpp"
+#include "shardrun/cuda/feed.hpp"
 
 namespace shardrun::search {
 
@@ -20,9 +22,9 @@ class DeviceShard {
         rows_(context.shard(problem.blocks())),
         padded_dims_(round_up(problem.dims(), cuda::kProductGrain)) {}
 
-  /// What one row of the window takes.
+  /// What one row of the windows takes.
   [[nodiscard]] Index window_row_bytes() const {
-    return value_bytes() + 1 + (screens() ? padded_dims_ + kMostTerms * kBytes<float> : 0);
+    return 2 * value_bytes() + 1 + (screens() ? padded_dims_ + kMostTerms * kBytes<float> : 0);
   }
 
   /// Spends `budget` on codes first: with them alone, a card holds four times the rows.
@@ -47,8 +49,8 @@ class DeviceShard {
     stored_end_ = rows_.begin + rows_within(value_bytes());
     kept_ = CodeStore(*this, coded);
     stored_ = cuda::DeviceArray<T>(device_, (stored_end_ - rows_.begin) * problem_.dims());
-    window_ =
-        cuda::DeviceArray<T>(device_, stored_end_ < rows_.end ? window_rows * problem_.dims() : 0);
+    feed_.emplace(device_, problem_.gallery, elements_of({stored_end_, rows_.end}),
+                  window_rows * problem_.dims());
     window_codes_ = CodeStore(*this, screens() && coded_end_ < rows_.end ? window_rows : 0);
     allowed_ = cuda::DeviceArray<std::uint8_t>(device_, problem_.allow ? window_rows : 0);
     tally_ = cuda::DeviceArray<Tally>(device_, 1);
@@ -57,7 +59,7 @@ class DeviceShard {
     for (Index begin = rows_.begin; begin < std::max(coded_end_, stored_end_);) {
       const Range piece = clip({begin, begin + window_rows});
       if (begin < stored_end_)
-        upload(piece, stored_.data() + (begin - rows_.begin) * problem_.dims());
+        feed_->copy(elements_of(piece), stored_.data() + (begin - rows_.begin) * problem_.dims());
       if (begin < coded_end_)
         code(values(piece), piece.size(), kept_.view.from(begin - rows_.begin));
       context_.advance(static_cast<double>(piece.size()));
@@ -89,12 +91,9 @@ class DeviceShard {
 
   /// The rows of a clipped piece, brought to the window if need be.
   RowsView<T> values(Range piece) {
-    const T* values = window_.data();
-    if (piece.begin < stored_end_) {
-      values = stored_.data() + (piece.begin - rows_.begin) * problem_.dims();
-    } else {
-      upload(piece, window_.data());
-    }
+    const T* values = piece.begin < stored_end_
+                          ? stored_.data() + (piece.begin - rows_.begin) * problem_.dims()
+                          : feed_->elements(elements_of(piece));
     if (problem_.allow) {
       std::vector<std::uint8_t> allowed(piece.size());
       problem_.read_allowed(piece, allowed);
@@ -118,7 +117,7 @@ class DeviceShard {
           Rescore<T>{{values, nullptr, first_row}, is_gathered, queries, items + which.begin});
     };
     if (piece.begin < stored_end_) return score(stored_.data(), rows_.begin, false, {0, count});
-    if (piece.begin >= coded_end_) return score(window_.data(), piece.begin, false, {0, count});
+    if (piece.begin >= coded_end_) return score(feed_->window(), piece.begin, false, {0, count});
     // Only the codes are on the card, so the host fetches just the candidates' rows.
     const Index dims = problem_.dims();
     for_pieces({0, count}, window_rows_, [&](Range which) {
@@ -132,8 +131,8 @@ class DeviceShard {
               std::copy(row.begin(), row.end(), &gathered[i * dims]);
             }
           });
-      device_.upload<T>(gathered, window_.data());
-      score(window_.data(), 0, true, which);
+      device_.upload<T>(gathered, feed_->window());
+      score(feed_->window(), 0, true, which);
     });
   }
 
@@ -166,7 +165,9 @@ class DeviceShard {
 
   [[nodiscard]] Index value_bytes() const { return problem_.dims() * kBytes<T>; }
 
-  void upload(Range piece, T* to) { device_.upload(problem_.gallery.read(piece, scratch_), to); }
+  [[nodiscard]] Range elements_of(Range rows) const {
+    return {rows.begin * problem_.dims(), rows.end * problem_.dims()};
+  }
 
   void code(const RowsView<T>& rows, Index count, const CodesView& coded) {
     cuda::for_each(device_, count, CodeRow<T>{frame_, rows, coded, tally_.data()});
@@ -186,11 +187,10 @@ class DeviceShard {
   Frame<T> frame_{};
   CodeStore kept_;
   cuda::DeviceArray<T> stored_;
-  cuda::DeviceArray<T> window_;
+  std::optional<cuda::Feed<T>> feed_;
   CodeStore window_codes_;
   cuda::DeviceArray<std::uint8_t> allowed_;
   cuda::DeviceArray<Tally> tally_;
-  std::vector<T> scratch_;
 };
 
 }  // namespace shardrun::search

@@ -204,8 +204,7 @@ struct TakeBest {
 
   SHARDRUN_PORTABLE void operator()(Index i) const {
     const Index query = i / keep;
-    const Index first =
-        cuda::first_where(pool_size, [&](Index at) { return pool[at].query >= query; });
+    const Index first = first_where(pool_size, [&](Index at) { return pool[at].query >= query; });
     lists[i] = pool[first + i % keep];
     if (i % keep == keep - 1 && lists[i].row != kNone) queries.set_bar(query, lists[i].merit);
   }

@@ -161,7 +161,7 @@ struct SampleSegment {
     const Axis& axis = on.along.axis;
     const Index member = on.segments[0].members.begin + thread;
     const Index segment =
-        cuda::first_where(on.count, [&](Index i) { return on.segments[i].members.end > member; });
+        first_where(on.count, [&](Index i) { return on.segments[i].members.end > member; });
     const Cell* grid = on.grid(segment);
     if (on.interpolation == nullptr) {
       sums[member] += grid[axis.cell_of(member - on.segments[segment].members.begin)].real;

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <array>
+
+#include "shardrun/array.hpp"
+#include "shardrun/cuda/device.hpp"
+
+namespace shardrun::cuda {
+
+/// Streams the elements of an array through two windows on the card. While the card computes on
+/// one, the elements that follow are read and copied into the other.
+template <class T>
+class Feed {
+ public:
+  /// With `std::byte`, elements keep their stored type. `window` counts elements.
+  Feed(Device& device, Array array, Range elements, Index window)
+      : device_(&device),
+        array_(std::move(array)),
+        all_(elements),
+        width_(std::is_same_v<T, std::byte> ? array_.dtype().bytes : 1) {
+    for (auto& values : windows_) values = {device, elements.empty() ? 0 : window * width_};
+  }
+
+  /// On the card, until the next call.
+  const T* elements(Range range) {
+    if (range.empty()) return window();
+    front_ = 1 - front_;
+    if (range.begin != coming_.begin || range.end > coming_.end) start(range, window());
+    coming_ = {};
+    upload_.finish();
+    const Range next{range.end, std::min(range.end + range.size(), all_.end)};
+    if (next.begin >= all_.begin && !next.empty()) start(next, windows_[1 - front_].data());
+    return window();
+  }
+
+  /// The window that `elements` last gave. The stream's work may overwrite it.
+  [[nodiscard]] T* window() const { return windows_[front_].data(); }
+
+  /// Copies elements to any place on the card.
+  void copy(Range range, T* to) const {
+    device_->begin_upload(bytes_at(to, range), reader(range)).finish();
+  }
+
+ private:
+  [[nodiscard]] std::span<std::byte> bytes_at(T* to, Range range) const {
+    return std::as_writable_bytes(std::span(to, range.size() * width_));
+  }
+
+  [[nodiscard]] Fill reader(Range range) const {
+    return [array = array_, first = range.begin, size = width_ * kBytes<T>](
+               Index offset, std::span<std::byte> bytes) {
+      array.copy_to(first + offset / size,
+                    std::span(reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)));
+    };
+  }
+
+  void start(Range range, T* to) {
+    upload_ = {};  // A wrong guess must end first.
+    upload_ = device_->begin_upload(bytes_at(to, range), reader(range));
+    coming_ = range;
+  }
+
+  Device* device_;
+  Array array_;
+  Range all_;
+  Index width_;
+  std::array<DeviceArray<T>, 2> windows_;
+  int front_ = 0;
+  Range coming_;
+  /// After the windows, so that it ends before they are freed.
+  Upload upload_;
+};
+
+}  // namespace shardrun::cuda

@@ -1,0 +1,11 @@
+#!/bin/bash
+# Usage: sbatch cpu-only.sbatch search --gallery faces.npy --queries new.npy --out found
+#SBATCH --job-name=shardrun
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --time=1:00:00
+set -e
+
+srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
+  shardrun "$@"

@@ -1,0 +1,29 @@
+#!/bin/bash
+# Usage: sbatch requeue.sbatch search --gallery faces.npy --queries new.npy --checkpoint saved --out found
+#SBATCH --job-name=shardrun
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gres=gpu:4
+#SBATCH --cpus-per-task=2
+#SBATCH --time=1:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+#SBATCH --signal=B:USR2@180
+set -e
+
+# Slurm's warning reaches only this shell, which passes it on to the ranks.
+warned=
+trap 'warned=1; echo "The time limit is near: saving" >&2; scancel --signal=USR2 "$SLURM_JOB_ID" || true' USR2
+srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --gpu-bind=none \
+  shardrun "$@" &
+status=0
+wait $! || status=$?
+if [ -n "$warned" ] && [ "$status" -gt 128 ]; then
+  status=0
+  wait $! || status=$?
+fi
+# 75 means saved. A rank that was slow to exit after that is killed.
+if [ "$status" = 75 ] || { [ -n "$warned" ] && [ "$status" -gt 128 ]; }; then
+  scontrol requeue "$SLURM_JOB_ID"
+fi
+exit "$status"

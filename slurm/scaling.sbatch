@@ -1,0 +1,12 @@
+#!/bin/bash
+# Usage: sbatch scaling.sbatch --ranks 1,2,4,8 --out study -- search --gallery faces.npy --queries new.npy
+#SBATCH --job-name=shardrun
+#SBATCH --nodes=2
+#SBATCH --ntasks-per-node=4
+#SBATCH --gres=gpu:4
+#SBATCH --cpus-per-task=2
+#SBATCH --time=1:00:00
+set -e
+
+srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --gpu-bind=none \
+  shardrun scale "$@"

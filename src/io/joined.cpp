@@ -1,0 +1,97 @@
+// One array from many files.
+#include <algorithm>
+
+#include "io/formats.hpp"
+#include "shardrun/error.hpp"
+
+namespace shardrun {
+namespace {
+
+class JoinedSource final : public Source {
+ public:
+  JoinedSource(std::vector<Array> parts, DType dtype)
+      : parts_(std::move(parts)), dtype_(dtype), starts_{0} {
+    for (const Array& part : parts_) starts_.push_back(starts_.back() + part.size());
+  }
+
+  [[nodiscard]] std::pair<const Array*, Index> origin(Index element) const override {
+    const auto start = std::upper_bound(starts_.begin(), starts_.end() - 1, element) - 1;
+    return {&parts_[start - starts_.begin()], element - *start};
+  }
+
+  [[nodiscard]] const std::byte* view(Range elements) const override {
+    const auto [part, first] = origin(elements.begin);
+    if (first + elements.size() > part->size() || part->dtype() != dtype_) return nullptr;
+    return part->source().view({first, first + elements.size()});
+  }
+
+  void copy(Range elements, Destination destination) const override {
+    for (Index done = 0; done < elements.size();) {
+      const auto [part, first] = origin(elements.begin + done);
+      const Index count = std::min(elements.size() - done, part->size() - first);
+      std::visit(
+          [&, &part = *part, first = first]<class T>(std::span<T> out) {
+            if constexpr (!std::is_same_v<T, std::byte>) {
+              part.copy_to(first, out.subspan(done, count));
+            } else if (part.dtype() == dtype_) {
+              part.copy_to(first, out.subspan(done * dtype_.bytes, count * dtype_.bytes));
+            } else {
+              with_compute_type(dtype_, [&]<class Common>(Common /*type*/) {
+                part.copy_to(first, std::span(reinterpret_cast<Common*>(out.data()) + done, count));
+              });
+            }
+          },
+          destination);
+      done += count;
+    }
+  }
+
+  void require_unchanged() const override {
+    for (const Array& part : parts_) part.require_unchanged();
+  }
+
+ private:
+  std::vector<Array> parts_;
+  DType dtype_;
+  std::vector<Index> starts_;
+};
+
+/// The parts' own type if they share one, or else the narrowest compute type that holds them all.
+DType common_type(const std::vector<Array>& parts) {
+  const auto all = [&](const auto& holds) {
+    return std::ranges::all_of(parts, holds, &Array::dtype);
+  };
+  if (all([&](DType dtype) { return dtype == parts.front().dtype(); }))
+    return parts.front().dtype();
+  for (const DType whole : {kDType<std::int32_t>, kDType<Index>, kDType<std::uint64_t>}) {
+    if (all([&](DType dtype) { return dtype.converts_to(whole); })) return whole;
+  }
+  return all([](DType dtype) { return dtype.fits_float(); }) ? kDType<float> : kDType<double>;
+}
+
+}  // namespace
+
+Array join(const std::string& name, std::vector<Array> parts, bool stacks) {
+  const auto has_rows = [](const Array& part) { return part.rows() > 0; };
+  // A file with no rows may not know their length or type.
+  if (!stacks && std::ranges::any_of(parts, has_rows)) std::erase_if(parts, std::not_fn(has_rows));
+  const auto row_shape = [&](const Array& part) {
+    return Shape(part.shape().begin() + (stacks || part.shape().empty() ? 0 : 1),
+                 part.shape().end());
+  };
+  Shape shape = row_shape(parts.front());
+  Index rows = 0;
+  for (const Array& part : parts) {
+    if (row_shape(part) != shape) {
+      refuse("{} is {} and {} is {}; {}", parts.front().name(), format_shape(parts.front().shape()),
+             part.name(), format_shape(part.shape()),
+             stacks ? "stacked files need one shape" : "joined files need equally long rows");
+    }
+    rows += stacks ? 1 : part.rows();
+  }
+  shape.insert(shape.begin(), rows);
+  const DType dtype = common_type(parts);
+  return {name, dtype, shape, std::make_shared<JoinedSource>(std::move(parts), dtype)};
+}
+
+}  // namespace shardrun

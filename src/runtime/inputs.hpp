@@ -1,0 +1,15 @@
+// Checks on a run's input arrays as a whole.
+#pragma once
+
+#include "shardrun/options.hpp"
+#include "shardrun/team.hpp"
+
+namespace shardrun {
+
+/// Collective: refuses a path under which some rank sees an array of another shape or type.
+void require_same_on_all_ranks(Team& team, const Arguments& arguments);
+
+/// Fails if an input's file has been written to since it was opened.
+void require_unchanged(const Arguments& arguments);
+
+}  // namespace shardrun
