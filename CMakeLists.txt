@@ -117,6 +117,10 @@ target_link_libraries(shardrun_command PUBLIC shardrun_library PRIVATE cxxopts::
 add_executable(shardrun src/main.cpp)
 target_link_libraries(shardrun PRIVATE shardrun_command)
 
+add_executable(time_library EXCLUDE_FROM_ALL bench/library.cpp)
+target_include_directories(time_library PRIVATE src)
+target_link_libraries(time_library PRIVATE shardrun_command)
+
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardrun)
 set(shardrun_WITH_CUDA OFF)
 file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp jobs/*.cu)

@@ -64,6 +64,8 @@ class Bench:
     folder: Path
     quick: bool
     only: str
+    times_library: bool = False
+    call_seconds: float = 0
     misses: list[str] = field(default_factory=list)
 
     def wants(self, label: str) -> bool:
@@ -90,6 +92,9 @@ class Bench:
         os.sync()  # Or writing out the inputs would fall into the timings.
         time.sleep(SETTLE_SECONDS)
         execute(self.command([*words, "--repeat", REPEATS], ranks))
+        if self.times_library and ranks == 1:
+            call = ["time_library", *map(str, words), "--backend", "cpu"]
+            self.call_seconds = float(subprocess.check_output(call))
         out = self.folder / "out"
         outputs = {path.stem: np.load(path) for path in out.glob("*.npy")}
         return Run(json.loads((out / "report.json").read_text()), outputs)
@@ -101,6 +106,11 @@ class Bench:
         peer = min(peers, key=peers.__getitem__)
         ratio = peers[peer] / ours
         verdict = "ok" if ratio >= target else "MISSED"
+        if self.call_seconds and peer != "2 threads":
+            note += (
+                f" library call {self.call_seconds:.4f} s, {peers[peer] / self.call_seconds:.2f}x"
+            )
+        self.call_seconds = 0
         if ratio < target:
             self.misses.append(label)
         print(

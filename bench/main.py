@@ -8,7 +8,9 @@ from pathlib import Path
 import agents
 import cholesky
 import columns
+import formats
 import gaussian
+import growth
 import limber
 import search
 import tones
@@ -27,8 +29,19 @@ JOBS = {
     "bincount": columns.run_bincount,
     "reduce": columns.run_reduce,
     "filter": columns.run_filter,
+    "formats": formats.run,
+    "growth": growth.run,
 }
-PEERS = ("numpy", "faiss-cpu", "finufft", "numba", "boost-histogram", "scipy", "scikit-learn")
+PEERS = (
+    "numpy",
+    "faiss-cpu",
+    "finufft",
+    "numba",
+    "boost-histogram",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+)
 
 
 def main() -> int:
@@ -36,13 +49,14 @@ def main() -> int:
     parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)} (default: all)")
     parser.add_argument("--quick", action="store_true", help="a tenth of the full sizes")
     parser.add_argument("--only", default="", help="just the rows whose labels hold this text")
+    parser.add_argument("--library", action="store_true", help="also time whole library calls")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - set(JOBS):
         parser.error(f"unknown job: {unknown.pop()}")
 
     print("Peers:", ", ".join(f"{name} {version(name)}" for name in PEERS))
     with tempfile.TemporaryDirectory(dir="build") as folder:
-        bench = Bench(Path(folder), arguments.quick, arguments.only)
+        bench = Bench(Path(folder), arguments.quick, arguments.only, arguments.library)
         for job in arguments.jobs or JOBS:
             JOBS[job](bench)
     print(f"Missed: {'; '.join(bench.misses)}" if bench.misses else "All targets were met")

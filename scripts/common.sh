@@ -7,13 +7,15 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 export OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
 
-# Usage: build [CMAKE_OPTION]...
-build() {
-  if [ ! -f build/CMakeCache.txt ]; then
+# Usage: build_in FOLDER [CMAKE_OPTION]...
+build_in() {
+  local folder=$1
+  shift
+  if [ ! -f "$folder/CMakeCache.txt" ]; then
     set -- -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DCMAKE_CUDA_COMPILER_LAUNCHER=ccache "$@"
   fi
-  cmake -S . -B build "$@" >&2
-  cmake --build build --parallel "$(nproc)" >&2
+  cmake -S . -B "$folder" "$@" >&2
+  cmake --build "$folder" --parallel "$(nproc)" >&2
 }
 
 # Usage: use_python REQUIREMENTS_FILE...

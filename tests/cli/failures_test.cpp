@@ -1,4 +1,5 @@
 // Each failure must end all ranks within ten seconds, say why, and leave the earlier results whole.
+#include <fmt/format.h>
 #include <gmock/gmock.h>
 
 #include "support/command.hpp"

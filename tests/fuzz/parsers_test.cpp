@@ -38,7 +38,7 @@ std::vector<std::pair<std::string, std::string>> seeds(const Folder& folder) {
           {"records", folder.read("log")},
           {"condition", "x >= -1.5e3"},
           {"condition", "z!=18446744073709551615"},
-          {"option", "1.5 GiB "},
+          {"option", "1.25 GiB"},
           {"option", "5e6"},
           {"request", "[[1, 2], [3e1, 4]]"}};
 }

@@ -80,7 +80,7 @@ TEST(Npy, NamesWhatIsWrongWithABadFile) {
   EXPECT_THAT(refusal_for("a.npy", npy("<f4", "(1,)", "12345678")), HasSubstr("after its"));
   EXPECT_THAT(refusal_for("a.npy", npy("|O", "(1,)", "")), HasSubstr("pickled"));
   EXPECT_THAT(refusal_for("a.npy", npy("<c8", "(1,)", "12345678")), HasSubstr("complex"));
-  EXPECT_THAT(refusal_for("a.mat", "x"), HasSubstr("unknown format"));
+  EXPECT_THAT(refusal_for("a.xlsx", "x"), HasSubstr("unknown format"));
   const std::string whole = npy("<f4", "(1,)", "1234");
   for (std::size_t length = 0; length < whole.size(); ++length) {
     EXPECT_THAT(refusal_for("a.npy", whole.substr(0, length)), HasSubstr("a.npy"));
