@@ -77,7 +77,8 @@ class Array {
   Array(std::string name, DType dtype, Shape shape, std::shared_ptr<const Source> source);
 
   /// Opens `PATH` or `PATH:SELECTOR`, where the path may be a glob, or `stack:` and a glob.
-  static Array open(const std::string& location);
+  /// The `threads` count the lines of a text file.
+  static Array open(const std::string& location, int threads = 1);
 
   /// An array over C-order memory, which must outlive it unless `owner` keeps it alive.
   static Array over(std::string name, DType dtype, Shape shape, const void* data,

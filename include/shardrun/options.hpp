@@ -89,7 +89,7 @@ class Arguments {
   [[nodiscard]] bool flag(const std::string& name) const { return has(name) && get<bool>(name); }
 
   /// These arguments checked against `options`, typed by their kinds, with defaults filled in.
-  [[nodiscard]] Arguments resolve(const std::vector<Option>& options) const;
+  [[nodiscard]] Arguments resolve(const std::vector<Option>& options, int threads = 1) const;
 
  private:
   std::map<std::string, Value> values_;

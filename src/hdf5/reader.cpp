@@ -161,11 +161,14 @@ Array open_dataset(const std::string& path, const std::string& place) {
   const Index row_bytes = bytes / rows;
   lengths.front() = 1;
   if (storage == H5D_CHUNKED) H5Pget_chunk(creation, axes, lengths.data());
-  const Blocks blocks{rows, round_up(ceil_div(kPageBytes, row_bytes),
-                                     std::max<Index>(static_cast<Index>(lengths.front()), 1))};
+  std::vector<Index> first_rows{0};
+  for_pieces({0, rows},
+             round_up(ceil_div(kPageBytes, row_bytes),
+                      std::max<Index>(static_cast<Index>(lengths.front()), 1)),
+             [&](Range page) { first_rows.push_back(page.end); });
   // The file is opened anew for each page, so that many files need few descriptors.
   const auto pages = std::make_shared<const Pages>(
-      mapping, blocks, row_bytes, [=](Range some, const Store& store) {
+      mapping, first_rows, row_bytes, [=](Index /*page*/, Range some, const Store& store) {
         read_rows(path, place, shape, some,
                   store.reserve({some.begin * row_bytes, some.end * row_bytes}));
       });

@@ -1,4 +1,6 @@
 // Delimited text, as rows of 8-byte cells.
+#include <omp.h>
+
 #include <algorithm>
 #include <bit>
 #include <charconv>
@@ -13,7 +15,7 @@
 namespace shardrun {
 namespace {
 
-constexpr Index kValuesPerPage = 4096;
+constexpr std::size_t kPageBytes = 32 * kKiB;
 
 template <class T>
 std::optional<T> parse_whole(std::string_view field) {
@@ -23,110 +25,141 @@ std::optional<T> parse_whole(std::string_view field) {
   return error == std::errc() && end == field.end() ? std::optional(value) : std::nullopt;
 }
 
-/// The integer types that hold all of a column so far.
-struct Wholeness {
-  bool is_signed;
-  bool is_unsigned;
-
-  [[nodiscard]] bool holds() const { return is_signed || is_unsigned; }
-  [[nodiscard]] DType dtype() const { return {is_signed ? 'i' : (is_unsigned ? 'u' : 'f'), 8}; }
-
-  void add(std::string_view field) {
-    const bool is_short = !field.empty() && field.size() < 19;
-    if (is_short &&
-        std::ranges::all_of(field, [](char letter) { return letter >= '0' && letter <= '9'; }))
-      return;
-    is_signed = is_signed && parse_whole<Index>(field);
-    is_unsigned = is_unsigned && parse_whole<std::uint64_t>(field);
-  }
-};
-
-struct TextRows {
+class TextRows {
+ public:
   /// With `by_columns`, or only one, a column of integers stays exact: it may hold identifiers.
-  TextRows(const std::string& path, const std::string& selector, bool by_columns)
-      : text(std::make_shared<const Mapping>(File::for_reading(path))),
-        end{text_body(path, text->text())},
-        dialect(path, selector, end),
-        rows{0, std::max<Index>(kValuesPerPage / std::max<Index>(dialect.width(), 1), 1)} {
-    const bool keeps_integers = by_columns || dialect.width() == 1;
-    columns.assign(dialect.width(), {keeps_integers, keeps_integers});
-    bool any_whole = keeps_integers;
-    std::vector<std::string_view> scratch;
-    TextCursor before = end;
-    for (std::string_view content; end.next(content); before = end) {
-      if (rows.length++ % rows.block_length == 0) starts.push_back(before);
-      // A short line would make the cells far outnumber the file's bytes.
-      if (!any_whole && std::ssize(content) >= dialect.width() - 1) continue;
-      const auto fields = dialect.split_row(content, end.line, scratch);
-      any_whole = false;
-      for (std::size_t c = 0; c < fields.size(); ++c) {
-        if (columns[c].holds()) columns[c].add(fields[c]);
-        any_whole = any_whole || columns[c].holds();
+  TextRows(const std::string& path, const std::string& selector, bool by_columns, int threads)
+      : text_(std::make_shared<const Mapping>(File::for_reading(path))),
+        end_{text_body(path, text_->text())},
+        dialect_(path, selector, end_) {
+    const bool keeps_integers = (by_columns || dialect_.width() == 1) && !end_.rest.empty();
+    types_.assign(dialect_.width(), {keeps_integers, keeps_integers});
+    while (!end_.rest.empty()) {
+      std::string_view after = end_.rest.substr(std::min(kPageBytes, end_.rest.size()) - 1);
+      take_line(after);
+      pages_.push_back({end_.rest.substr(0, end_.rest.size() - after.size())});
+      end_.rest = after;
+    }
+    // In growing batches, so that a column soon stops being checked once it has a fraction.
+    for (Range batch; batch.end < std::ssize(pages_);) {
+      batch = {batch.end, std::min(2 * batch.end + 1, std::ssize(pages_))};
+      const auto counts = survey_plainly(batch, threads);
+      for (Index number = batch.begin; number < batch.end; ++number) {
+        pages_[number].line = end_.line;
+        end_.rest = pages_[number].rest;
+        const Index plain = counts[number - batch.begin];
+        end_.line += plain;
+        first_rows_.push_back(rows() + (plain > 0 ? plain : survey(end_)));
       }
     }
-    if (rows.length == 0) columns.assign(dialect.width(), {false, false});
   }
 
-  void decode(Range page, const Store& store) const {
-    std::vector<std::uint64_t> cells;
-    cells.reserve(page.size() * dialect.width());
+  [[nodiscard]] const Dialect& dialect() const { return dialect_; }
+  [[nodiscard]] Index rows() const { return first_rows_.back(); }
+  [[nodiscard]] Index row_bytes() const { return dialect_.width() * kBytes<double>; }
+  [[nodiscard]] DType dtype(std::size_t column) const { return types_[column].dtype(); }
+
+  static std::shared_ptr<const Pages> pages_of(const std::shared_ptr<const TextRows>& file) {
+    return std::make_shared<const Pages>(file->text_, file->first_rows_, file->row_bytes(),
+                                         [file](Index page, Range rows, const Store& store) {
+                                           file->decode(file->pages_[page], rows, store);
+                                         });
+  }
+
+ private:
+  /// Rows too short for their cells must be found before any room is made for those.
+  [[nodiscard]] bool is_roomy(std::string_view text, Index rows) const {
+    return std::ssize(text) >= rows * (dialect_.width() - 1);
+  }
+
+  /// Each page's count of rows, or 0 where the quick way fails.
+  std::vector<Index> survey_plainly(Range batch, int threads) {
+    std::vector<Index> counts(batch.size());
+    const bool any_whole = std::ranges::any_of(types_, &Wholeness::holds);
+    std::vector<std::vector<Wholeness>> found(any_whole ? threads : 0, types_);
+#pragma omp parallel for num_threads(threads) schedule(static) if (batch.size() >= 64)
+    for (Index i = 0; i < batch.size(); ++i) {
+      const std::string_view lines = pages_[batch.begin + i].rest;
+      const Index rows = PlainRows::count(lines).value_or(0);
+      if (rows > 0 && is_roomy(lines, rows) &&
+          (!any_whole || dialect_.plain().stay_whole(lines, found[omp_get_thread_num()])))
+        counts[i] = rows;
+    }
+    for (const auto& types : found) {
+      for (std::size_t c = 0; c < types.size(); ++c) types_[c].is_unsigned &= types[c].is_unsigned;
+    }
+    return counts;
+  }
+
+  /// Counts a page's rows, narrows the columns' types, and leaves the cursor at its end.
+  Index survey(TextCursor& page) {
+    const bool any_whole = std::ranges::any_of(types_, &Wholeness::holds);
+    Index rows = 0;
     std::vector<std::string_view> scratch;
-    TextCursor cursor = starts[page.begin / rows.block_length];
-    std::string_view content;
-    for (Index row = page.begin; row < page.end && cursor.next(content); ++row) {
-      const auto fields = dialect.split_row(content, cursor.line, scratch);
-      for (Index c = 0; c < std::ssize(fields); ++c) {
-        if (columns[c].is_signed) {
-          cells.push_back(parse_whole<Index>(fields[c]).value_or(0));
-        } else if (columns[c].is_unsigned) {
-          cells.push_back(parse_whole<std::uint64_t>(fields[c]).value_or(0));
-        } else {
-          cells.push_back(std::bit_cast<std::uint64_t>(dialect.parse(fields[c], cursor.line, c)));
+    for (std::string_view content; page.next(content); ++rows) {
+      if (!any_whole && is_roomy(content, 1)) continue;
+      auto type = types_.begin();
+      for (const std::string_view field : dialect_.split_row(content, page.line, scratch)) {
+        *type = {type->is_signed && parse_whole<Index>(field),
+                 type->is_unsigned && parse_whole<std::uint64_t>(field)};
+        ++type;
+      }
+    }
+    return rows;
+  }
+
+  void decode(TextCursor page, Range rows, const Store& store) const {
+    std::vector<std::uint64_t> cells(rows.size() * dialect_.width());
+    if (!dialect_.plain().parse(page.rest, types_, cells)) {
+      std::vector<std::string_view> scratch;
+      std::string_view content;
+      for (auto cell = cells.begin(); cell != cells.end() && page.next(content);) {
+        const auto fields = dialect_.split_row(content, page.line, scratch);
+        for (Index c = 0; c < std::ssize(fields); ++c, ++cell) {
+          if (types_[c].is_signed) {
+            *cell = parse_whole<Index>(fields[c]).value_or(0);
+          } else if (types_[c].is_unsigned) {
+            *cell = parse_whole<std::uint64_t>(fields[c]).value_or(0);
+          } else {
+            *cell = std::bit_cast<std::uint64_t>(dialect_.parse(fields[c], page.line, c));
+          }
         }
       }
     }
-    store.write(page.begin * row_bytes(), std::as_bytes(std::span(cells)));
+    store.write(rows.begin * row_bytes(), std::as_bytes(std::span(cells)));
   }
 
-  [[nodiscard]] Index row_bytes() const { return dialect.width() * kBytes<double>; }
-
-  std::shared_ptr<const Mapping> text;
-  TextCursor end;
-  /// Of the pages.
-  std::vector<TextCursor> starts;
-  Dialect dialect;
-  Blocks rows;
-  std::vector<Wholeness> columns;
+  std::shared_ptr<const Mapping> text_;
+  TextCursor end_;
+  Dialect dialect_;
+  std::vector<Wholeness> types_;
+  /// Each is some whole lines.
+  std::vector<TextCursor> pages_;
+  std::vector<Index> first_rows_{0};
 };
-
-std::shared_ptr<const Pages> pages_of(const std::shared_ptr<const TextRows>& file) {
-  return std::make_shared<const Pages>(
-      file->text, file->rows, file->row_bytes(),
-      [file](Range page, const Store& store) { file->decode(page, store); });
-}
 
 }  // namespace
 
-NamedArrays open_delimited_columns(const std::string& path, const std::string& selector) {
-  const auto file = std::make_shared<const TextRows>(path, selector, true);
-  if (file->dialect.names().empty())
+NamedArrays open_delimited_columns(const std::string& path, const std::string& selector,
+                                   int threads) {
+  const auto file = std::make_shared<const TextRows>(path, selector, true, threads);
+  if (file->dialect().names().empty())
     refuse("{} needs a header line with a name for each column", path);
-  const auto pages = pages_of(file);
+  const auto pages = TextRows::pages_of(file);
   NamedArrays columns;
-  for (const std::string& name : file->dialect.names()) {
-    const Layout layout{
-        file->columns[columns.size()].dtype(), {file->rows.length}, {file->row_bytes()}};
+  for (const std::string& name : file->dialect().names()) {
+    const Layout layout{file->dtype(columns.size()), {file->rows()}, {file->row_bytes()}};
     columns.emplace_back(name, Pages::array_of(fmt::format("{}:{}", path, name), pages,
                                                std::ssize(columns) * kBytes<double>, layout));
   }
   return columns;
 }
 
-Array open_delimited(const std::string& path, const std::string& selector) {
-  const auto file = std::make_shared<const TextRows>(path, selector, false);
-  const DType dtype = file->columns.size() == 1 ? file->columns.front().dtype() : kDType<double>;
-  return Pages::array_of(selector.empty() ? path : path + ":" + selector, pages_of(file), 0,
-                         Layout::packed(dtype, {file->rows.length, file->dialect.width()}));
+Array open_delimited(const std::string& path, const std::string& selector, int threads) {
+  const auto file = std::make_shared<const TextRows>(path, selector, false, threads);
+  const DType dtype = file->dialect().width() == 1 ? file->dtype(0) : kDType<double>;
+  return Pages::array_of(selector.empty() ? path : path + ":" + selector, TextRows::pages_of(file),
+                         0, Layout::packed(dtype, {file->rows(), file->dialect().width()}));
 }
 
 }  // namespace shardrun

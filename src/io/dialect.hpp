@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "shardrun/blocks.hpp"
+#include "io/plain_rows.hpp"
 
 namespace shardrun {
 
@@ -25,6 +25,10 @@ class Dialect {
   Dialect(std::string path, const std::string& selector, TextCursor& cursor);
 
   [[nodiscard]] Index width() const { return columns_.size(); }
+
+  [[nodiscard]] PlainRows plain() const {
+    return {separator_, decimal_comma_, field_count_, columns_};
+  }
 
   /// Of the selected columns; empty without a header.
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }

@@ -21,8 +21,9 @@ extern "C" void shardrun_list_hdf5(const std::string& path, const std::string& p
 Array open_vecs(const std::string& path, DType dtype);
 /// Rows of `dtype`, all after their count and length as 32-bit integers.
 Array open_bin(const std::string& path, DType dtype);
-Array open_delimited(const std::string& path, const std::string& selector);
-NamedArrays open_delimited_columns(const std::string& path, const std::string& selector);
+Array open_delimited(const std::string& path, const std::string& selector, int threads);
+NamedArrays open_delimited_columns(const std::string& path, const std::string& selector,
+                                   int threads);
 
 /// One after another by rows, or along a new leading axis.
 Array join(const std::string& name, std::vector<Array> parts, bool stacks);
@@ -38,6 +39,6 @@ struct Location {
 Location locate(const std::string& text);
 
 /// Every column of a text file, or every array of a container.
-NamedArrays open_table(const std::string& location);
+NamedArrays open_table(const std::string& location, int threads = 1);
 
 }  // namespace shardrun

@@ -64,9 +64,9 @@ std::optional<Container> select_from(const std::string& path, const std::string&
          fmt::join(names, ", "), container.size() > kMostShown ? ", ..." : "");
 }
 
-Array open_file(const std::string& path, const std::string& selector) {
+Array open_file(const std::string& path, const std::string& selector, int threads) {
   File::for_reading(path);  // A missing file is the first thing to say.
-  if (is_text(path)) return open_delimited(path, selector);
+  if (is_text(path)) return open_delimited(path, selector, threads);
   if (const auto container = select_from(path, selector)) {
     if (!selector.empty() && !is_hdf5(path)) {
       const auto found = std::ranges::find(*container, selector, &Container::value_type::first);
@@ -94,9 +94,9 @@ Array open_file(const std::string& path, const std::string& selector) {
       path);
 }
 
-NamedArrays open_columns(const std::string& path, const std::string& selector) {
+NamedArrays open_columns(const std::string& path, const std::string& selector, int threads) {
   File::for_reading(path);
-  if (is_text(path)) return open_delimited_columns(path, selector);
+  if (is_text(path)) return open_delimited_columns(path, selector, threads);
   const auto container = select_from(path, selector);
   if (!container || container->empty() || container->front().first.empty() ||
       (!selector.empty() && !is_hdf5(path)))
@@ -111,25 +111,26 @@ NamedArrays open_columns(const std::string& path, const std::string& selector) {
 
 }  // namespace
 
-Array Array::open(const std::string& location) {
+Array Array::open(const std::string& location, int threads) {
   const Location found = locate(location);
   std::vector<Array> parts;
   parts.reserve(found.paths.size());
-  for (const std::string& path : found.paths) parts.push_back(open_file(path, found.selector));
+  for (const std::string& path : found.paths)
+    parts.push_back(open_file(path, found.selector, threads));
   return found.is_glob || found.stacks ? join(location, std::move(parts), found.stacks)
                                        : parts.front();
 }
 
-NamedArrays open_table(const std::string& location) {
+NamedArrays open_table(const std::string& location, int threads) {
   const Location found = locate(location);
   if (found.stacks)
     refuse("a table's files are joined by rows; leave out 'stack:' in {}", location);
-  NamedArrays table = open_columns(found.paths.front(), found.selector);
+  NamedArrays table = open_columns(found.paths.front(), found.selector, threads);
   if (!found.is_glob) return table;
   std::vector<std::vector<Array>> parts(table.size());
   for (const std::string& path : found.paths) {
     const NamedArrays more =
-        &path == &found.paths.front() ? table : open_columns(path, found.selector);
+        &path == &found.paths.front() ? table : open_columns(path, found.selector, threads);
     for (std::size_t c = 0; c < table.size(); ++c) {
       const auto same = std::ranges::find(more, table[c].first, &NamedArrays::value_type::first);
       if (same == more.end() || more.size() != table.size())

@@ -1,14 +1,22 @@
 #include "io/store.hpp"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
+
+#include <algorithm>
 
 #include "shardrun/error.hpp"
 
 namespace shardrun {
 
+namespace {
+
+constexpr Index kLargestPage = 64 * kKiB;
+
+}  // namespace
+
 Store::Store(Index bytes) {
-  constexpr Index kLargestPage = 64 * kKiB;
   static std::mutex mutex;
   static std::weak_ptr<File> shared;
   const std::scoped_lock lock(mutex);
@@ -31,16 +39,44 @@ std::byte* Store::reserve(Range bytes) const {
   if (errno != 0)
     fail("cannot write {}: {}; free some space, or set TMPDIR to a larger disk", file_->name(),
          system_message());
+  // One call costs less than a fault on each page. Old kernels lack it, which does no harm.
+  constexpr int kPopulateWrite = 23;
+  const Index first = bytes.begin / kLargestPage * kLargestPage;
+  madvise(mapping_->writable() + first, bytes.end - first, kPopulateWrite);
   return mapping_->writable() + bytes.begin;
 }
 
+void Pages::decode(Index number) const {
+  if (!pages_[number].is_decoded)
+    decode_(number, {first_rows_[number], first_rows_[number + 1]}, store_);
+  pages_[number].is_decoded = true;
+}
+
 void Pages::require(Range rows) const {
-  for (Index number = rows.begin / rows_.block_length; number * rows_.block_length < rows.end;
+  Index number = std::ranges::upper_bound(first_rows_, rows.begin) - first_rows_.begin() - 1;
+  for (; first_rows_[number] < rows.end; ++number) {
+    if (pages_[number].is_decoded) continue;
+    std::unique_lock lock(pages_[number].mutex, std::try_to_lock);
+    if (!lock) {
+      decode_ahead(number);
+      lock.lock();
+    }
+    decode(number);
+  }
+}
+
+/// Another thread has the page, and this one would only wait.
+void Pages::decode_ahead(Index busy) const {
+  constexpr Index kFarthest = 64;
+  for (Index number = busy + 1;
+       number < std::min(busy + kFarthest, std::ssize(pages_)) && !pages_[busy].is_decoded;
        ++number) {
-    Page& page = pages_[number];
-    const std::scoped_lock lock(page.mutex);
-    if (!page.is_decoded) decode_(rows_.indices({number, number + 1}), store_);
-    page.is_decoded = true;
+    const std::unique_lock lock(pages_[number].mutex, std::try_to_lock);
+    try {
+      if (lock) decode(number);
+    } catch (const Error&) {
+      return;  // Whoever needs that page will meet its fault.
+    }
   }
 }
 
@@ -50,7 +86,7 @@ Array Pages::array_of(const std::string& name, const std::shared_ptr<const Pages
     PagedSource(const std::shared_ptr<const Pages>& all, Index offset, const Layout& layout)
         : StridedSource(all->store_.mapping().bytes().data() + offset, layout, all),
           pages(*all),
-          width(element_count(layout.shape) / std::max<Index>(all->rows_.length, 1)) {}
+          width(element_count(layout.shape) / std::max<Index>(all->rows(), 1)) {}
 
     [[nodiscard]] const std::byte* view(Range elements) const override {
       pages.require({elements.begin / width, ceil_div(elements.end, width)});
@@ -66,7 +102,7 @@ Array Pages::array_of(const std::string& name, const std::shared_ptr<const Pages
     Index width;
   };
   return {name, layout.dtype, layout.shape,
-          std::make_shared<PagedSource>(pages, pages->rows_.length > 0 ? offset : 0, layout)};
+          std::make_shared<PagedSource>(pages, pages->rows() > 0 ? offset : 0, layout)};
 }
 
 }  // namespace shardrun

@@ -1,6 +1,7 @@
 // Where values go that had to be decoded: a temporary file, which takes no working memory.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -36,15 +37,17 @@ class Store {
 /// on all its threads.
 class Pages {
  public:
-  /// `decode(rows, store)` puts one page's rows in their place.
-  using Decode = std::function<void(Range rows, const Store& store)>;
+  /// It puts one page's rows in their place.
+  using Decode = std::function<void(Index page, Range rows, const Store& store)>;
 
-  Pages(std::shared_ptr<const Mapping> file, Blocks rows, Index row_bytes, Decode decode)
+  /// `first_rows` has each page's, and then the count of all.
+  Pages(std::shared_ptr<const Mapping> file, std::vector<Index> first_rows, Index row_bytes,
+        Decode decode)
       : file_(std::move(file)),
-        rows_(rows),
+        first_rows_(std::move(first_rows)),
         decode_(std::move(decode)),
-        store_(rows.length * row_bytes),
-        pages_(rows.count()) {}
+        store_(rows() * row_bytes),
+        pages_(first_rows_.size() - 1) {}
 
   /// An array over the store from byte `offset`, whose first axis is the rows.
   static Array array_of(const std::string& name, const std::shared_ptr<const Pages>& pages,
@@ -53,13 +56,17 @@ class Pages {
  private:
   struct Page {
     std::mutex mutex;
-    bool is_decoded = false;
+    std::atomic<bool> is_decoded = false;
   };
 
+  [[nodiscard]] Index rows() const { return first_rows_.back(); }
   void require(Range rows) const;
+  /// With the page's mutex held.
+  void decode(Index number) const;
+  void decode_ahead(Index busy) const;
 
   std::shared_ptr<const Mapping> file_;
-  Blocks rows_;
+  std::vector<Index> first_rows_;
   Decode decode_;
   Store store_;
   mutable std::vector<Page> pages_;

@@ -43,7 +43,7 @@ Index parse_size(const Option& option, const std::string& text) {
   return static_cast<Index>(bytes);
 }
 
-Arguments::Value parse(const Option& option, const std::string& text) {
+Arguments::Value parse(const Option& option, const std::string& text, int threads) {
   switch (option.kind) {
     case Kind::Integer:
       return parse_integer(option, text);
@@ -59,7 +59,7 @@ Arguments::Value parse(const Option& option, const std::string& text) {
     case Kind::Array:
       if (double number = 0; option.takes_number && parse_number(text, number))
         return Array::of(text, {}, std::vector{number});
-      if (text != "-") return Array::open(text);
+      if (text != "-") return Array::open(text, threads);
       if (!option.takes_requests)
         refuse("--{} cannot read standard input; name a file", option.name);
       return text;
@@ -67,19 +67,19 @@ Arguments::Value parse(const Option& option, const std::string& text) {
     case Kind::NamedArrays:
       return Texts{text};
     case Kind::Table:
-      return open_table(text);
+      return open_table(text, threads);
     default:
       return text;
   }
 }
 
-NamedArrays open_named(const Option& option, const Texts& texts) {
+NamedArrays open_named(const Option& option, const Texts& texts, int threads) {
   NamedArrays arrays;
   for (const std::string& text : texts) {
     const std::size_t equals = text.find('=');
     if (equals == std::string::npos)
       refuse("--{} needs {}, not '{}'", option.name, option.value, text);
-    arrays.emplace_back(text.substr(0, equals), Array::open(text.substr(equals + 1)));
+    arrays.emplace_back(text.substr(0, equals), Array::open(text.substr(equals + 1), threads));
   }
   return arrays;
 }
@@ -140,7 +140,7 @@ std::string format_size(Index bytes) {
   return fmt::format("{}{}", bytes, unit.empty() ? " bytes" : unit);
 }
 
-Arguments Arguments::resolve(const std::vector<Option>& options) const {
+Arguments Arguments::resolve(const std::vector<Option>& options, int threads) const {
   for (const auto& given : values_) {
     const auto declares = [&](const Option& option) { return option.name == given.first; };
     if (std::none_of(options.begin(), options.end(), declares)) {
@@ -154,14 +154,14 @@ Arguments Arguments::resolve(const std::vector<Option>& options) const {
       continue;
     }
     Value value = has(option.name) ? values_.at(option.name) : option.fallback;
-    if (const auto* text = std::get_if<std::string>(&value)) value = parse(option, *text);
+    if (const auto* text = std::get_if<std::string>(&value)) value = parse(option, *text, threads);
     if (const auto* whole = std::get_if<Index>(&value);
         whole != nullptr && option.kind == Kind::Real) {
       value = static_cast<double>(*whole);
     }
     if (const auto* texts = std::get_if<Texts>(&value);
         texts != nullptr && option.kind == Kind::NamedArrays) {
-      value = open_named(option, *texts);
+      value = open_named(option, *texts, threads);
     }
     check(option, value);
     resolved.set(option.name, std::move(value));

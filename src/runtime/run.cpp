@@ -1,5 +1,7 @@
 #include "shardrun/run.hpp"
 
+#include <omp.h>
+
 #include <condition_variable>
 #include <mutex>
 #include <thread>
@@ -69,7 +71,10 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
   team.together([&] {
     const Stopwatch whole;
     PeakMemory peak;
-    report.arguments = arguments.resolve(spec.options);
+    // Before the cards are opened, which takes seconds, so that a mistake is refused at once.
+    report.arguments = arguments.resolve(
+        spec.options,
+        settings.threads > 0 ? settings.threads : std::max(omp_get_num_procs() / team.size(), 1));
     require_same_on_all_ranks(team, report.arguments);
     const Placement placement = place(team, settings, spec.uses_gpu);
     Console silent;

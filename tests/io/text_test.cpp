@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "io/formats.hpp"
 #include "shardrun/lines.hpp"
 #include "support/files.hpp"
 #include "support/jobs.hpp"
@@ -62,13 +63,57 @@ TEST(DelimitedText, NamesWhatIsAmbiguousOrWrong) {
 
 TEST(DelimitedText, ParsesOnlyTheRowsThatAreRead) {
   std::string text;
-  for (int row = 0; row < 5000; ++row)
+  for (int row = 0; row < 50000; ++row)
     text += fmt::format("{},{}\n", row + 1, row == 100 ? "bad" : "0");
   const Array array = Array::open(Folder().write("a.txt", text));
   std::vector<double> scratch;
-  EXPECT_EQ(array.shape(), Shape({5000, 2}));
-  EXPECT_EQ(array.read({4000, 4100}, scratch)[2], 4002);
+  EXPECT_EQ(array.shape(), Shape({50000, 2}));
+  EXPECT_EQ(array.read({40000, 41000}, scratch)[2], 40002);
   EXPECT_THAT(refusal_of([&] { array.read({0, 200}, scratch); }), HasSubstr("line 101"));
+}
+
+/// Clean pages take a quicker way than those with an odd line, and the two must agree.
+TEST(DelimitedText, AnOddLineFarDownChangesOnlyItself) {
+  for (const std::string separator : {",", ";", "\t", " "}) {
+    for (const char* ending : {"\n", "\r\n"}) {
+      const auto table_with = [&](const std::string& odd) {
+        std::string text = fmt::format("a{0}b{0}c{1}", separator, ending);
+        for (int row = 0; row < 9000; ++row)
+          text += fmt::format("{2}{0}{3}{4}25{0}{5}{1}", separator, ending, row - 5, row,
+                              separator == ";" ? ',' : '.', row == 7000 ? odd : "3");
+        return open_table(Folder().write("a.csv", text));
+      };
+      for (const auto& [odd, value, kind] : std::vector<std::tuple<std::string, double, char>>{
+               {"4\n\n# note", 4, 'i'},
+               {"\"-4\"", -4, 'i'},
+               {"+4", 4, 'i'},
+               {"4e-1", 0.4, 'f'},
+               {"9223372036854775808", 0x1p63, 'u'}}) {
+        const NamedArrays table = table_with(odd);
+        EXPECT_EQ(table[0].second.dtype(), kDType<Index>);
+        EXPECT_EQ(table[2].second.dtype().kind, kind) << odd;
+        EXPECT_THAT(table[2].second.values({6999, 7002}), ElementsAre(3, value, 3));
+        EXPECT_THAT(table[1].second.values({8998, table[1].second.size()}),
+                    ElementsAre(8998.25, 8999.25));
+        EXPECT_EQ(table[0].second.value(0), -5);
+      }
+      for (const std::string& odd : {std::string("4-"), std::string("-"), "4" + separator + "5"})
+        EXPECT_THAT(refusal_of([&] { return table_with(odd)[2].second.value(7000); }),
+                    HasSubstr("line 7002"));
+    }
+  }
+}
+
+TEST(DelimitedText, RoundsAsStrtodDoes) {
+  std::string text;
+  std::vector<double> wanted;
+  for (const double value : random_values(20'000, -1, 1, 1)) {
+    const auto count = static_cast<int>(wanted.size());
+    const std::string field = fmt::format("{:.{}f}", value * std::pow(10, count % 17), count % 19);
+    text += field + '\n';
+    wanted.push_back(std::stod(field));
+  }
+  EXPECT_TRUE(bytes_of(values_in(text)) == bytes_of(wanted));
 }
 
 TEST(Lines, FindsAnyLineWithoutItsEnding) {
