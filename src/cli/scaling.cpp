@@ -127,7 +127,7 @@ class Plot {
     frame(left, study_.is_weak ? "Scaled speed-up of compute and merge"
                                : "Speed-up of compute and merge");
     marker(left + 6, kTop - 11, false);
-    label(left + 13, kTop - 8, "measured, with its efficiency", "start");
+    label(left + 13, kTop - 8, "measured, with efficiency", "start");
     line(left + 144, kTop - 11, left + 162, kTop - 11, "#666666", kDashed);
     label(left + 166, kTop - 8, "ideal", "start");
   }

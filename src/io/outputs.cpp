@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "shardrun/buffer.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun {
@@ -22,6 +23,7 @@ void MemoryOutputs::declare(const std::string& name, DType dtype, const Shape& s
   Stored& stored = arrays_[name];
   stored.dtype = dtype;
   stored.shape = shape;
+  reserve_in_huge_pages(stored.bytes, element_count(shape) * dtype.bytes);
   stored.bytes.resize(element_count(shape) * dtype.bytes);
 }
 

@@ -10,6 +10,9 @@
 namespace shardrun {
 namespace {
 
+/// So many fit any 64-bit integer.
+constexpr Index kMostDigits = 18;
+
 bool is_decimal_digit(char letter) {
   return static_cast<unsigned char>(letter - '0') < 10;
 }
@@ -23,6 +26,22 @@ const char* take_number(const char* at, const char* end, std::uint64_t& cell) {
   return error == std::errc() ? stop : nullptr;
 }
 
+/// Adds the digits at `at` to the end of `digits`, and returns their count.
+Index take_digits(const char*& at, std::uint64_t& digits) {
+  const char* start = at;
+  for (; is_decimal_digit(*at); ++at) digits = 10 * digits + (*at - '0');
+  return at - start;
+}
+
+const char* take_whole(const char* at, const char* end, bool is_signed, std::uint64_t& cell) {
+  const char* next = at;
+  std::uint64_t digits = 0;
+  const Index count = take_digits(next, digits);
+  cell = digits;
+  if (count > 0 && count <= kMostDigits) return next;
+  return is_signed ? take_number<Index>(at, end, cell) : take_number<std::uint64_t>(at, end, cell);
+}
+
 /// With 15 digits at most and no exponent, one division rounds correctly, and sooner.
 const char* take_real(const char* at, const char* end, std::uint64_t& cell) {
   static constexpr std::array kPowers{1e0, 1e1, 1e2,  1e3,  1e4,  1e5,  1e6,  1e7,
@@ -33,13 +52,8 @@ const char* take_real(const char* at, const char* end, std::uint64_t& cell) {
     return take_number<double>(at, end, cell);
   const char* next = first;
   std::uint64_t digits = 0;
-  const auto take_digits = [&] {
-    const char* start = next;
-    for (; is_decimal_digit(*next); ++next) digits = 10 * digits + (*next - '0');
-    return next - start;
-  };
-  const auto whole = take_digits();
-  const auto fraction = *next == '.' ? (++next, take_digits()) : 0;
+  const Index whole = take_digits(next, digits);
+  const Index fraction = *next == '.' ? take_digits(++next, digits) : 0;
   if (whole == 0 || whole + fraction > 15 || *next == 'e' || *next == 'E')
     return take_number<double>(at, end, cell);
   cell = std::bit_cast<std::uint64_t>(static_cast<double>(static_cast<Index>(digits)) /
@@ -69,21 +83,19 @@ std::optional<Index> PlainRows::count(std::string_view lines) {
 }
 
 bool PlainRows::stay_whole(std::string_view lines, std::span<Wholeness> types) const {
-  constexpr Index kMostDigits = 18;
   constexpr Index kStep = 2 * kKiB;
-  const auto type_of = [&](Index field) {
-    return field >= columns.begin && field < columns.end && types[field - columns.begin].holds()
-               ? &types[field - columns.begin]
-               : nullptr;
-  };
+  std::vector<Wholeness*> type_by_field(field_count);
+  for (Index c = 0; c < columns.size(); ++c)
+    type_by_field[columns.begin + c] = types[c].holds() ? &types[c] : nullptr;
   std::array<std::uint16_t, kStep + 1> stops{};
   Index field = 0;
   Index start = 0;
-  Wholeness* type = type_of(0);
+  Wholeness* type = type_by_field[0];
   for (Index first = 0; first < std::ssize(lines); first += kStep) {
     // Listing what is not a digit, without branches, spares a misprediction in every field.
     std::size_t found = 0;
     const std::string_view some = lines.substr(first, kStep);
+#pragma GCC unroll 8
     for (std::size_t i = 0; i < some.size(); ++i) {
       stops[found] = static_cast<std::uint16_t>(i);
       found += is_decimal_digit(some[i]) ? 0 : 1;
@@ -98,7 +110,7 @@ bool PlainRows::stay_whole(std::string_view lines, std::span<Wholeness> types) c
           return false;
         field = letter == '\n' ? 0 : field + 1;
         start = at + 1;
-        type = type_of(field);
+        type = type_by_field[field];
       } else if (letter == '"') {
         return false;
       } else if (type != nullptr && letter != '\r') {
@@ -132,8 +144,7 @@ bool PlainRows::parse(std::string_view lines, std::span<const Wholeness> types,
         while (*at != separator && *at != '"' && static_cast<unsigned char>(*at) >= ' ') ++at;
         if (at == start) return false;
       } else if (const Wholeness type = types[field - columns.begin]; type.holds()) {
-        at = type.is_signed ? take_number<Index>(at, end, *cell++)
-                            : take_number<std::uint64_t>(at, end, *cell++);
+        at = take_whole(at, end, type.is_signed, *cell++);
       } else {
         at = take_real(at, end, *cell++);
       }
