@@ -12,9 +12,9 @@ constexpr Index kSampleRows = 256;
 constexpr double kDominance = 12;
 
 /// Evenly spaced rows, as the metric sees them. They are read afresh for each pass.
-class Sample {
+class RowSample {
  public:
-  Sample(const Problem& problem, Range rows) : problem_(problem) {
+  RowSample(const Problem& problem, Range rows) : problem_(problem) {
     const Index count = std::min(std::clamp<Index>(rows.size() / 16, 32, kSampleRows), rows.size());
     for (Index i = 0; i < count; ++i) rows_.push_back(rows.begin + i * rows.size() / count);
     // A few huge rows would drag the centre away from all the others.
@@ -84,7 +84,7 @@ template <class T>
 FittedFrame<T>::FittedFrame(const Problem& problem, Range rows, Grid grid)
     : arrays_(3 * round_up(problem.dims(), kPadding)),
       frame_{problem.metric, problem.dims(), grid, 1, nullptr, nullptr, nullptr, 0, {}} {
-  const Sample sample(problem, rows);
+  const RowSample sample(problem, rows);
   const auto centre = sample.mean([](std::size_t /*d*/, double x) { return x; });
   const auto variances =
       sample.mean([&](std::size_t d, double x) { return (x - centre[d]) * (x - centre[d]); });
