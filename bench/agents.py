@@ -53,7 +53,7 @@ def compare(bench: Bench, count: int, probability: float, target: float) -> None
     bench.row(label, ours.seconds, {"Numba": seconds}, target)
     if target == max(TARGETS.values()):
         bench.compare_ranks("agents on 2 ranks", words)
-        bench.compare_process("agents process", words, "Numba", [agents_peer.__file__])
+        bench.compare_process("agents process", words, {"Numba": [agents_peer.__file__]})
 
 
 def run(bench: Bench) -> None:

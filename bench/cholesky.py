@@ -26,7 +26,7 @@ def compare(bench: Bench, count: int, dims: int, target: float) -> None:
     bench.row(label, ours.seconds, peers, target)
     if dims == 64:
         bench.compare_ranks("cholesky on 2 ranks", words)
-        bench.compare_process("cholesky process", words, "NumPy", ["-c", SCRIPT])
+        bench.compare_process("cholesky process", words, {"NumPy": ["-c", SCRIPT]})
 
 
 def run(bench: Bench) -> None:

@@ -57,7 +57,7 @@ def run_bincount(bench: Bench) -> None:
                 for threads in (None, os.cpu_count())
             )
             bench.compare_ranks("bincount on 2 ranks", words)
-            bench.compare_process("bincount process", words, "NumPy", ["-c", BINCOUNT_SCRIPT])
+            bench.compare_process("bincount process", words, {"NumPy": ["-c", BINCOUNT_SCRIPT]})
         bench.row(label, ours.seconds, peers, 2 if number == 0 else 1)
 
 
@@ -106,7 +106,7 @@ def run_reduce(bench: Bench) -> None:
         )
         if number == 0:
             bench.compare_ranks("reduce on 2 ranks", words)
-            bench.compare_process("reduce process", words, "NumPy", ["-c", REDUCE_SCRIPT])
+            bench.compare_process("reduce process", words, {"NumPy": ["-c", REDUCE_SCRIPT]})
 
 
 def numpy_filter(columns: dict[str, Array], cut: int, by_mask: bool) -> dict[str, Array]:
@@ -140,4 +140,4 @@ def run_filter(bench: Bench) -> None:
         bench.row(label, ours.seconds, {"NumPy": seconds}, target)
         if cut == 125:
             bench.compare_ranks("filter on 2 ranks", words)
-            bench.compare_process("filter process", words, "NumPy", ["-c", FILTER_SCRIPT])
+            bench.compare_process("filter process", words, {"NumPy": ["-c", FILTER_SCRIPT]})

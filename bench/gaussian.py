@@ -43,7 +43,7 @@ def compare(bench: Bench, rows: int, dims: int, count: int, dtype: str, target: 
     bench.row(label, ours.seconds, {"trmm": best_seconds(partial(trmm, data))}, 1)
     if (dims, count, dtype) == (100, 10, "float32"):
         bench.compare_ranks("gaussian on 2 ranks", words)
-        bench.compare_process("gaussian process", words, "sklearn", [peers.__file__])
+        bench.compare_process("gaussian process", words, {"sklearn": [peers.__file__]})
 
 
 def run_targets(bench: Bench) -> None:

@@ -6,7 +6,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -119,12 +119,13 @@ class Bench:
             flush=True,
         )
 
-    def compare_process(self, label: str, words: Words, peer: str, script: Words) -> None:
-        """Time whole processes. The peer's script runs in the scratch folder."""
+    def compare_process(self, label: str, words: Words, scripts: Mapping[str, Words]) -> None:
+        """Time whole processes. Each peer's script runs in the scratch folder."""
         if self.wants(label):
             ours = best_seconds(partial(execute, self.command(words)))
-            theirs = best_seconds(partial(execute, [sys.executable, *script], self.folder))
-            self.row(label, ours, {peer: theirs}, 1)
+            runs = {peer: [sys.executable, *script] for peer, script in scripts.items()}
+            times = {peer: best_seconds(partial(execute, runs[peer], self.folder)) for peer in runs}
+            self.row(label, ours, times, 1)
 
     def compare_ranks(self, label: str, words: Words) -> None:
         """Two ranks of one thread should stay within 15% of one rank of two."""

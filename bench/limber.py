@@ -20,7 +20,7 @@ def compare(bench: Bench, count: int, bins: int, ells: int, nodes: int, target: 
     bench.row(label, ours.seconds, {"NumPy": best_seconds(peer)}, target)
     if target > 1:
         bench.compare_ranks("limber on 2 ranks", words)
-        bench.compare_process("limber process", words, "NumPy", [limber_peer.__file__])
+        bench.compare_process("limber process", words, {"NumPy": [limber_peer.__file__]})
 
 
 def run(bench: Bench) -> None:

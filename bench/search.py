@@ -1,7 +1,6 @@
 """The rows for search: its targets, whole processes, and shapes that it was not tuned for."""
 
 import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -111,15 +110,12 @@ def compare_processes(bench: Bench, label: str, path: Path, queries: Array) -> N
     if not bench.wants(label):
         return
     asked = bench.save("queries", queries)
-    command = bench.command(["search", "--gallery", path, "--queries", asked])
-    ours = best_seconds(partial(execute, command))
-    times = {}
-    for name in ("FAISS", "NumPy"):
-        out = bench.folder / "peer.npy"
-        script = [sys.executable, search_peers.__file__, name.lower(), path, asked, out]
-        times[name] = best_seconds(partial(execute, script))
-        require(np.mean(np.load(out) == np.load(bench.folder / "out/indices.npy")) > 0.99, label)
-    bench.row(label, ours, times, 1)
+    out = bench.folder / "peer.npy"
+    scripts = {
+        name: [search_peers.__file__, name.lower(), path, asked, out] for name in ("FAISS", "NumPy")
+    }
+    bench.compare_process(label, ["search", "--gallery", path, "--queries", asked], scripts)
+    require(np.mean(np.load(out) == np.load(bench.folder / "out/indices.npy")) > 0.99, label)
 
 
 def faces(bench: Bench, rows: int) -> tuple[Path, Array]:

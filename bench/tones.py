@@ -56,7 +56,7 @@ def run_targets(bench: Bench) -> None:
             compare(bench, label, inputs, target)
         words = ["tones", *bench.options(inputs)]
         bench.compare_process(
-            f"tones process, {layout}", words, "FINUFFT", [tones_peer.__file__, "."]
+            f"tones process, {layout}", words, {"FINUFFT": [tones_peer.__file__, "."]}
         )
         bench.compare_ranks(f"tones on 2 ranks, {layout}", words)
 

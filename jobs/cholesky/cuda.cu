@@ -20,47 +20,68 @@ class CudaFactoriser final : public Factoriser {
   [[nodiscard]] Blocks blocks() const override { return sizes_.blocks(32 * kMiB); }
 
   void solve(Range indices, const Steps& steps) override {
-    const Index dims = sizes_.dims;
-    const Index square = dims * dims;
-    const Index sides = dims * sizes_.columns;
-    std::vector<double> matrices(batch() * square);
-    std::vector<double> rhs(batch() * sides);
-    for (Index i = 0; i < batch() * dims; ++i) matrices[i * dims + i % dims] = 1;
+    if (indices.empty()) return;
+    const auto block_at = [&](Index begin) {
+      return Range{begin, std::min(begin + batch(), indices.end)};
+    };
+    Systems given = blank();
+    Systems results = blank();
+    for (Index i = 0; i < batch() * sizes_.dims; ++i)
+      given.matrices[i * sizes_.dims + i % sizes_.dims] = 1;
+    gather(block_at(indices.begin), steps, given);
     for_pieces(indices, batch(), [&](Range block) {
-      const auto each = [&](const auto& visit) {
-        context_.parallel(block, 1, context_.resources().threads, [&](Range one, int worker) {
-          visit(one.begin, one.begin - block.begin, worker);
-        });
-      };
-      each([&](Index index, Index slot, int worker) {
-        const System system = steps.load(index, worker);
-        std::copy_n(system.matrix, square, matrices.data() + slot * square);
-        std::copy_n(system.rhs, sides, rhs.data() + slot * sides);
-      });
-      const auto factors = cuda::to_device<double>(device_, matrices);
-      const auto solutions = cuda::to_device<double>(device_, rhs);
-      const std::vector<int> failures = device_.factorise(factors.data(), dims, batch());
-      if (sides > 0) {
-        device_.substitute(factors.data(), dims, batch(), solutions.data(), sizes_.columns, false);
-        if (!sizes_.stops_halfway)
-          device_.substitute(factors.data(), dims, batch(), solutions.data(), sizes_.columns, true);
+      const auto factors = cuda::to_device<double>(device_, given.matrices);
+      const auto solutions = cuda::to_device<double>(device_, given.rhs);
+      const cuda::DeviceArray<int> failures(device_, batch());
+      device_.factorise(factors.data(), sizes_.dims, batch(), failures.data());
+      for (const bool backward : {false, true}) {
+        if (sizes_.columns > 0 && !(backward && sizes_.stops_halfway))
+          device_.substitute(factors.data(), sizes_.dims, batch(), solutions.data(), sizes_.columns,
+                             backward);
       }
-      device_.download(factors.data(), std::span(matrices).first(block.size() * square));
-      device_.download(solutions.data(), std::span(rhs).first(block.size() * sides));
-      each([&](Index index, Index slot, int worker) {
-        const Solved solved = steps.place(index, worker);
-        std::fill_n(solved.factor, square, 0);
-        for (Index i = 0; i < dims; ++i)
-          std::copy_n(&matrices[slot * square + i * dims], i + 1, solved.factor + i * dims);
-        if (failures[slot] != 0) solved.factor[0] = std::numeric_limits<double>::quiet_NaN();
-        std::copy_n(rhs.data() + slot * sides, sides, solved.solution);
-        steps.finish(index, worker, solved);
-      });
+      gather(block_at(block.end), steps, given);  // While the card works.
+      device_.download(factors.data(), std::span(results.matrices));
+      device_.download(solutions.data(), std::span(results.rhs));
+      scatter(block, steps, results, device_.download(failures.data(), batch()));
     });
   }
 
  private:
+  struct Systems {
+    std::vector<double> matrices;
+    std::vector<double> rhs;
+  };
+
   [[nodiscard]] Index batch() const { return blocks().block_length; }
+  [[nodiscard]] Index square() const { return sizes_.dims * sizes_.dims; }
+  [[nodiscard]] Index sides() const { return sizes_.dims * sizes_.columns; }
+  [[nodiscard]] Systems blank() const {
+    return {std::vector<double>(batch() * square()), std::vector<double>(batch() * sides())};
+  }
+
+  void gather(Range block, const Steps& steps, Systems& into) const {
+    context_.parallel(block, 1, context_.resources().threads, [&](Range one, int worker) {
+      const Index slot = one.begin - block.begin;
+      const System system = steps.load(one.begin, worker);
+      std::copy_n(system.matrix, square(), into.matrices.data() + slot * square());
+      std::copy_n(system.rhs, sides(), into.rhs.data() + slot * sides());
+    });
+  }
+
+  void scatter(Range block, const Steps& steps, const Systems& from,
+               const std::vector<int>& failures) const {
+    const Index dims = sizes_.dims;
+    context_.parallel(block, 1, context_.resources().threads, [&](Range one, int worker) {
+      const Index slot = one.begin - block.begin;
+      const Solved solved = steps.place(one.begin, worker);
+      std::fill_n(solved.factor, square(), 0);
+      for (Index i = 0; i < dims; ++i)
+        std::copy_n(&from.matrices[slot * square() + i * dims], i + 1, solved.factor + i * dims);
+      if (failures[slot] != 0) solved.factor[0] = std::numeric_limits<double>::quiet_NaN();
+      std::copy_n(from.rhs.data() + slot * sides(), sides(), solved.solution);
+      steps.finish(one.begin, worker, solved);
+    });
+  }
 
   Context& context_;
   cuda::Device& device_;

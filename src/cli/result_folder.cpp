@@ -120,6 +120,7 @@ ResultFolder::~ResultFolder() {
   lock_.reset();  // NFS cannot remove the folder of an open file.
   std::error_code ignored;
   fs::remove_all(holder_, ignored);
+  remove_on_signal("");
 }
 
 void ResultFolder::add(const std::string& name, const std::string& text) const {

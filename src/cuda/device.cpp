@@ -114,9 +114,9 @@ void Device::multiply(Matrix<const double> left, Matrix<const double> right, Mat
   blas().multiply(left, right, out, adds);
 }
 
-std::vector<int> Device::factorise(double* matrices, Index dims, Index count) {
+void Device::factorise(double* matrices, Index dims, Index count, int* failures) {
   if (!solver_) solver_ = std::make_unique<Solver>(*this);
-  return solver_->factorise(matrices, dims, count);
+  solver_->factorise(matrices, dims, count, failures);
 }
 
 void Device::substitute(double* factors, Index dims, Index count, double* rhs, Index columns,

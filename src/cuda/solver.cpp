@@ -16,26 +16,25 @@ Solver::Solver(Device& device) : device_(device) {
   check_solver(cusolverDnSetStream(handle_, device.stream()), "take a stream");
 }
 
-std::vector<int> Solver::factorise(double* matrices, Index dims, Index count) const {
+void Solver::factorise(double* matrices, Index dims, Index count, int* failures) const {
   // To cuSOLVER our rows are columns, so our lower triangle is its upper one.
   constexpr cublasFillMode_t kTriangle = CUBLAS_FILL_MODE_UPPER;
   const auto n = static_cast<int>(dims);
-  const DeviceArray<int> failures(device_, count);
+
   if (count > 1) {
     const auto addresses = addresses_of(device_, matrices, dims * dims, count);
-    check_solver(cusolverDnDpotrfBatched(handle_, kTriangle, n, addresses.data(), n,
-                                         failures.data(), static_cast<int>(count)),
+    check_solver(cusolverDnDpotrfBatched(handle_, kTriangle, n, addresses.data(), n, failures,
+                                         static_cast<int>(count)),
                  "factorise a batch");
   } else {
     int length = 0;
     check_solver(cusolverDnDpotrf_bufferSize(handle_, kTriangle, n, matrices, n, &length),
                  "size its workspace");
     const DeviceArray<double> workspace(device_, length);
-    check_solver(cusolverDnDpotrf(handle_, kTriangle, n, matrices, n, workspace.data(), length,
-                                  failures.data()),
-                 "factorise a matrix");
+    check_solver(
+        cusolverDnDpotrf(handle_, kTriangle, n, matrices, n, workspace.data(), length, failures),
+        "factorise a matrix");
   }
-  return device_.download(failures.data(), count);
 }
 
 DeviceArray<double*> addresses_of(Device& device, double* first, Index stride, Index count) {

@@ -2,8 +2,6 @@
 
 #include <cusolverDn.h>
 
-#include <vector>
-
 #include "shardrun/cuda/device.hpp"
 
 namespace shardrun::cuda {
@@ -16,7 +14,7 @@ class Solver {
   Solver& operator=(const Solver&) = delete;
 
   /// See Device::factorise.
-  [[nodiscard]] std::vector<int> factorise(double* matrices, Index dims, Index count) const;
+  void factorise(double* matrices, Index dims, Index count, int* failures) const;
 
  private:
   Device& device_;

@@ -95,8 +95,8 @@ class Device final : public Gpu {
                 bool adds);
 
   /// Puts the Cholesky factor in the lower triangle of each of `count` symmetric matrices, and
-  /// spoils the other. It waits, and returns nonzero for each matrix that has no factor.
-  std::vector<int> factorise(double* matrices, Index dims, Index count);
+  /// spoils the other. It marks each matrix that has no factor in `failures`.
+  void factorise(double* matrices, Index dims, Index count, int* failures);
   /// Solves L·X = B, or Lᵀ·X = B if `backward`, in place, for each factor and its [dims, columns].
   void substitute(double* factors, Index dims, Index count, double* rhs, Index columns,
                   bool backward);
