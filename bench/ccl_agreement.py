@@ -11,6 +11,7 @@ ELLS = np.geomspace(10, 3000, 30)
 
 
 def worst_difference(bench: Bench, curvature: float, is_transverse: bool) -> float:
+    """As a share of sqrt(C_ii C_jj)."""
     cosmology = ccl.Cosmology(
         Omega_c=0.26,
         Omega_b=0.049,
@@ -49,6 +50,4 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         for case in ((0.0, False), (0.05, False), (0.05, True)):
             worst = worst_difference(Bench(Path(folder), False, ""), *case)
-            print(
-                f"CCL {ccl.__version__}, (Omega_k, --transverse) = {case}: {worst:.1e} of sqrt(C_ii C_jj)"
-            )
+            print(f"CCL {ccl.__version__}, (Omega_k, --transverse) = {case}: {worst:.1e}")

@@ -1,4 +1,4 @@
-"""At ten times the size, under one memory cap, time and memory should grow no faster than the work."""
+"""At ten times the size, time and memory should grow no faster than the work."""
 
 import shlex
 import subprocess

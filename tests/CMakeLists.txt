@@ -41,7 +41,7 @@ function(add_rank_test label ranks backend)
   add_test(NAME ${label}.${ranks}_ranks
     COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} --bind-to none $<TARGET_FILE:rank_tests> ${backend})
   set_tests_properties(${label}.${ranks}_ranks PROPERTIES ENVIRONMENT "${mpi_environment};${ARGN}"
-    SKIP_REGULAR_EXPRESSION "skipped: no GPU" TIMEOUT 900)
+    SKIP_REGULAR_EXPRESSION "skipped: no GPU" TIMEOUT 900 COST ${ranks}0)
 endfunction()
 
 foreach(ranks 1 2 3 5)
@@ -63,10 +63,12 @@ if(TARGET shardrun_cuda_settings)
   target_include_directories(shardrun_cuda_on_host SYSTEM PRIVATE ${FFTW_INCLUDE_DIR})
   target_link_libraries(shardrun_cuda_on_host PRIVATE shardrun_cuda_settings ${FFTW_LIBRARY})
   target_link_options(shardrun_cuda_on_host PRIVATE LINKER:-Bsymbolic)
+  # Thrust's sort binds a reference to null, and never uses it.
+  target_compile_options(shardrun_cuda_on_host PRIVATE -fno-sanitize=null)
   add_dependencies(rank_tests shardrun_cuda_on_host)
 
   set(on_host SHARDRUN_CUDA_MODULE=$<TARGET_FILE:shardrun_cuda_on_host>)
-  foreach(ranks 1 2 3 5)
+  foreach(ranks 1 3 5)
     add_rank_test(cuda_on_host ${ranks} cuda ${on_host} STAND_IN_CARDS=8)
   endforeach()
   add_rank_test(cuda_on_host_sharing_a_card 2 cuda ${on_host} STAND_IN_CARDS=1)

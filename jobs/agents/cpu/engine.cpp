@@ -25,6 +25,7 @@ template <int kVectorBytes>
 struct Simd {
   using Reals = typename Vector<double, kVectorBytes>::Type;
   using Bits = typename Vector<std::int64_t, kVectorBytes>::Type;
+  using Wrapping = typename Vector<std::uint64_t, kVectorBytes>::Type;
   static constexpr Index kLanes = kVectorBytes / sizeof(double);
   /// Vectors in flight, to fill the wait for each step of the polynomial.
   static constexpr Index kWays = 4;
@@ -93,7 +94,7 @@ struct Simd {
            first += 64) {
         for_links(words.data(), first, [&](Index at, Bits& mask) {
           Reals rest[kWays];
-          Bits whole[kWays];
+          Wrapping whole[kWays];
           Reals weight[kWays];
 #pragma GCC unroll 4
           for (Index way = 0; way < kWays; ++way) {
@@ -102,7 +103,7 @@ struct Simd {
             if (kIsSharp) exponent = exponent > kLeastExponent ? exponent : kLeastExponent;
             const Reals shifted = exponent + kShifter<double>;
             rest[way] = exponent - (shifted - kShifter<double>);
-            whole[way] = __builtin_bit_cast(Bits, shifted) << 52;
+            whole[way] = __builtin_bit_cast(Wrapping, shifted) << 52;
             weight[way] = Reals{} + kPowerOfTwo[0];
           }
 #pragma GCC unroll 36
@@ -112,7 +113,7 @@ struct Simd {
 #pragma GCC unroll 4
           for (Index way = 0; way < kWays; ++way, mask <<= kLanes) {
             const auto scaled =
-                __builtin_bit_cast(Reals, __builtin_bit_cast(Bits, weight[way]) + whole[way]);
+                __builtin_bit_cast(Reals, __builtin_bit_cast(Wrapping, weight[way]) + whole[way]);
             const Reals linked = mask < 0 ? scaled : Reals{};
             sines[way % 2] += linked * load(all.sines + at - way * kLanes);
             cosines[way % 2] += linked * load(all.cosines + at - way * kLanes);

@@ -58,12 +58,12 @@ void check(Index count, Index dims, Index columns, double unit = 1) {
   for (Index b = 0; b < count; ++b) {
     const double* a = &all[b * dims * dims];
     const double* l = &factors[b * dims * dims];
-    const double* x = &solutions[b * dims * columns];
+    const double* x = solutions.data() + b * dims * columns;
     const long double bound = 8 * dims * std::numeric_limits<T>::epsilon() * norm(a, dims * dims);
     EXPECT_LE(residual(l, [&](Index k, Index j) { return l[j * dims + k]; }, a, dims, dims), bound);
     EXPECT_LE(residual(
                   a, [&](Index k, Index j) { return x[k * columns + j]; },
-                  &sides[b * dims * columns], dims, columns),
+                  sides.data() + b * dims * columns, dims, columns),
               bound * norm(x, dims * columns));
     for (Index i = 0; i < dims * dims; ++i) ASSERT_TRUE(i % dims <= i / dims || l[i] == 0);
     EXPECT_NEAR(logdets[b], log_determinant(lower_factor(a, dims), dims), 1e-11 * dims);
