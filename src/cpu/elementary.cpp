@@ -13,6 +13,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace shardrun::elementary::HWY_NAMESPACE {
 
+namespace {
+
 namespace hn = hwy::HWY_NAMESPACE;
 using Doubles = hn::ScalableTag<double>;
 
@@ -47,6 +49,7 @@ void log_all(std::span<const double> values, double* out) {
   apply<false>(values, out);
 }
 
+}  // namespace
 }  // namespace shardrun::elementary::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -189,8 +189,9 @@ TEST(Gaussian, SingleHoldsItsBoundAtEveryStrengthOfCorrelation) {
       Mixture mixture(dims, 1, ridge, 2);
       Values points = mixture.draw(130);
       // These lie far out along the common factors, where the products cancel most.
-      for (Index i = 0; i < 30 * dims; ++i)
-        points[i] += (i / dims) * 3 * mixture.covariances[i % dims];
+      for (Index row = 0; row < 30; ++row) {
+        for (Index j = 0; j < dims; ++j) points[row * dims + j] += 3 * row * mixture.covariances[j];
+      }
       mixture.check<float>(points);
     }
   }
