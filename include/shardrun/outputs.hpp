@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "shardrun/array.hpp"
+#include "shardrun/buffer.hpp"
 
 namespace shardrun {
 
@@ -22,6 +23,8 @@ class Outputs {
   virtual void declare(const std::string& name, DType dtype, const Shape& shape) = 0;
   virtual void write(const std::string& name, Index byte_offset,
                      std::span<const std::byte> bytes) = 0;
+  /// Where such bytes would go, if that is memory which threads may fill; else null.
+  virtual std::byte* room_for(const std::string& /*name*/, Range /*bytes*/) { return nullptr; }
   /// A finished array, on the root.
   [[nodiscard]] virtual Array read(const std::string& name) const = 0;
 };
@@ -32,6 +35,7 @@ class MemoryOutputs final : public Outputs {
   [[nodiscard]] bool shared() const override { return false; }
   void declare(const std::string& name, DType dtype, const Shape& shape) override;
   void write(const std::string& name, Index byte_offset, std::span<const std::byte> bytes) override;
+  std::byte* room_for(const std::string& name, Range bytes) override;
   [[nodiscard]] Array read(const std::string& name) const override;
   [[nodiscard]] std::vector<std::string> names() const;
 
@@ -39,7 +43,8 @@ class MemoryOutputs final : public Outputs {
   struct Stored {
     DType dtype;
     Shape shape;
-    std::vector<std::byte> bytes;
+    Buffer<std::byte> bytes;
+    Index capacity = 0;
   };
   std::map<std::string, Stored> arrays_;
 };

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "shardrun/buffer.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun {
@@ -23,15 +22,25 @@ void MemoryOutputs::declare(const std::string& name, DType dtype, const Shape& s
   Stored& stored = arrays_[name];
   stored.dtype = dtype;
   stored.shape = shape;
-  reserve_in_huge_pages(stored.bytes, element_count(shape) * dtype.bytes);
-  stored.bytes.resize(element_count(shape) * dtype.bytes);
+  room_for(name, {0, element_count(shape) * dtype.bytes});
+}
+
+std::byte* MemoryOutputs::room_for(const std::string& name, Range bytes) {
+  Stored& stored = arrays_[name];
+  if (bytes.end > stored.capacity) {
+    const Index capacity = std::max(bytes.end, 2 * stored.capacity);
+    Buffer<std::byte> larger(capacity);
+    std::copy_n(stored.bytes.data(), stored.capacity, larger.data());
+    stored.bytes = std::move(larger);
+    stored.capacity = capacity;
+  }
+  return stored.bytes.data() + bytes.begin;
 }
 
 void MemoryOutputs::write(const std::string& name, Index byte_offset,
                           std::span<const std::byte> bytes) {
-  auto& stored = arrays_[name].bytes;
-  stored.resize(std::max(stored.size(), byte_offset + bytes.size()));
-  std::copy(bytes.begin(), bytes.end(), stored.begin() + byte_offset);
+  if (!bytes.empty())
+    std::ranges::copy(bytes, room_for(name, {byte_offset, byte_offset + std::ssize(bytes)}));
 }
 
 Array MemoryOutputs::read(const std::string& name) const {
