@@ -54,17 +54,10 @@ class Integrator {
           for (Index z = 0; z < nodes.size(); ++z)
             products[z * kPanel + column] = windows[i + z] * windows[j + z];
         }
-        for (Index down = 0; down < panels; ++down) {
-          // The next nodes arrive from memory under the products.
-          const auto reached = [&](Index step) {
-            return nodes.end + (across * panels + step) * kNodesAtOnce / (pair_panels_ * panels);
-          };
-          if (reached(down + 1) > reached(down))
-            cosmology.prefetch({reached(down), reached(down + 1)});
+        for (Index down = 0; down < panels; ++down)
           add_panel_product<kWidth, kNodesAtOnce>(powers + down * kPanelValues, products,
                                                   nodes.size(), 1, square(down, across),
                                                   std::min(kPanel, ells.size() - down * kPanel));
-        }
       }
     });
     for (Index l = 0; l < ells.size(); ++l) {

@@ -104,8 +104,6 @@ Problem::Problem(const Arguments& arguments) {
 Cosmology::Cosmology(const Problem& problem, Index index)
     : problem_(problem),
       index_(index),
-      table_rows_(problem.power.array.reshaped(
-          {problem.power.array.size() / problem.wavenumbers(), problem.wavenumbers()})),
       chi_(increasing(problem.chi, index, true)),
       windows_(problem.windows.values(index)),
       noise_(problem.noise ? problem.noise->values(index) : std::vector<double>(problem.bins)) {
@@ -159,13 +157,6 @@ void Cosmology::log_power(Range nodes, double* out) const {
       for (Index k = 0; k < width; ++k) out[k] = blend.of(values + k, bends + k, width);
     });
   }
-}
-
-void Cosmology::prefetch(Range nodes) const {
-  if (problem_.power_chi) return;
-  const Index first = problem_.power.start(index_) / problem_.wavenumbers();
-  for (Index node = nodes.begin; node < std::min(nodes.end, problem_.nodes); ++node)
-    table_rows_.prefetch(first + node);
 }
 
 void Cosmology::spread(const double* pairs, double* cl) const {

@@ -73,8 +73,6 @@ class Cosmology {
   [[nodiscard]] const std::vector<double>& windows() const { return windows_; }
   /// Fills [node][wavenumber] with log P.
   void log_power(Range nodes, double* out) const;
-  /// Starts moving the table's rows for these nodes towards the cache.
-  void prefetch(Range nodes) const;
   /// Fills [bin][bin] from the integral of each pair i ≥ j, found at i·(i + 1)/2 + j.
   void spread(const double* pairs, double* cl) const;
 
@@ -83,8 +81,6 @@ class Cosmology {
 
   const Problem& problem_;
   Index index_;
-  /// [row][wavenumber], of all cosmologies.
-  Array table_rows_;
   std::vector<double> chi_;
   std::vector<Node> nodes_;
   std::vector<double> windows_;

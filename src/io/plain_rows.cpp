@@ -48,7 +48,7 @@ const char* take_real(const char* at, const char* end, std::uint64_t& cell) {
                                       1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
   const char* first = at + (*at == '-' ? 1 : 0);
   // Most long numbers show here, before any work is lost on them.
-  if (end - first > 16 && std::all_of(first + 8, first + 16, is_decimal_digit))
+  if (end - first > 16 && std::all_of(first + 2, first + 16, is_decimal_digit))
     return take_number<double>(at, end, cell);
   const char* next = first;
   std::uint64_t digits = 0;
