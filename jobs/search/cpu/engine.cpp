@@ -122,11 +122,10 @@ class CpuEngine final : public Engine {
     queries_.bounds.resize(batch.count);
     context_.parallel({0, batch.count}, 32, worker_count_, [&](Range queries, int /*worker*/) {
       for (Index query = queries.begin; query < queries.end; ++query) {
-        const auto codes = std::span(queries_.codes).subspan(query * dims, dims);
-        queries_.bounds[query] =
-            code_query(fitted_->frame(), batch.query(query), batch.squares[query], codes.data());
-        kernels_.correct_query(codes, &queries_.corrections[query * chunks]);
+        queries_.bounds[query] = code_query(fitted_->frame(), batch.query(query),
+                                            batch.squares[query], &queries_.codes[query * dims]);
       }
+      kernels_.adapt(queries_, queries, dims);
     });
   }
 

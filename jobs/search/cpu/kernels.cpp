@@ -143,18 +143,18 @@ HWY_NOINLINE HWY_FLATTEN Index screen_tile(const CodedRows& coded, Index tile,
   const Index fetch_bytes =
       round_up(ceil_div(strip_bytes, ceil_div(which.size(), run)), kCacheLine);
   Index fetched = 0;
-  for (Index query = which.begin; query < which.end;) {
+  for (Index first = which.begin / 2 * 2; first < which.end; first += run) {
     for (const Index end = std::min(fetched + fetch_bytes, strip_bytes); fetched < end;
          fetched += kCacheLine) {
       for_strips([&](const std::uint8_t* strip) { __builtin_prefetch(strip + fetched); }, next);
     }
     Totals totals[kLongestRun];
-    const Index count = std::min(run, which.end - query);
-    products.multiply(&queries.codes[query * dims],
-                      &queries.corrections[query * ceil_div(dims, kChunkDims)], count, totals);
-    for (Index i = 0; i < count; ++i, ++query) {
+    const Index count = std::min(run, which.end - first);
+    products.multiply(&queries.codes[first * dims],
+                      &queries.corrections[first * ceil_div(dims, kChunkDims)], count, totals);
+    for (Index query = std::max(first, which.begin); query < first + count; ++query) {
       const float* weights = bounds[query].weights;
-      const Bounds estimates = judge.estimate<kHasAxes>(totals[i], weights);
+      const Bounds estimates = judge.estimate<kHasAxes>(totals[query - first], weights);
       if (HWY_LIKELY(hn::AllFalse(Floats(), judge.may_pass(estimates, weights, cuts[query]))))
         continue;
       judge.record(query, judge.with_margins(estimates, weights), cuts[query], hits);
@@ -234,8 +234,13 @@ class TargetKernels final : public Kernels<T> {
     code_rows(frame, rows, squares, coded, first, scratch);
   }
 
-  void correct_query(std::span<const std::int8_t> codes, std::int32_t* corrections) const override {
-    Products::correct_query(codes, corrections);
+  void adapt(CodedQueries& queries, Range which, Index dims) const override {
+    for (Index query = which.begin; query < which.end; ++query) {
+      const auto codes = std::span(queries.codes).subspan(query / 2 * 2 * dims);
+      const Index partner = query % 2 * dims;
+      Products::adapt_query(codes.subspan(partner, dims), codes.first(partner),
+                            &queries.corrections[query * ceil_div(dims, kChunkDims)]);
+    }
   }
 
   Index screen(const CodedRows& coded, Index tile, const CodedQueries& queries, Range which,

@@ -94,8 +94,8 @@ class Kernels {
   /// `scratch` takes `kRowsPerCoding` + 1 rows of the frame's padded length.
   virtual void code(const Frame<T>& frame, const T* rows, std::span<const double> squares,
                     const CodedRows& coded, Index first, T* scratch) const = 0;
-  virtual void correct_query(std::span<const std::int8_t> codes,
-                             std::int32_t* corrections) const = 0;
+  /// Turns plain codes into what the products take. Queries go in pairs, so `which` starts even.
+  virtual void adapt(CodedQueries& queries, Range which, Index dims) const = 0;
 
   /// Lists the hits of one tile. It stops early once there are enough, and returns the
   /// first query that it has not dealt with.
@@ -103,7 +103,7 @@ class Kernels {
                        const float* cuts, Hits& hits) const = 0;
 
   /// For each query, and each place in a tile, writes the row with the highest bound among the
-  /// tiles. It takes at most `kLongestRun` queries and 256 tiles.
+  /// tiles. It takes at most `kLongestRun` queries, from an even one, and 256 tiles.
   virtual void nominate(const CodedRows& coded, const CodedQueries& queries, Range which,
                         std::span<Hit> nominees) const = 0;
 };

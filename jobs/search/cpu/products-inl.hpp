@@ -71,7 +71,8 @@ class Products {
   /// Added to the codes of the first and the last four of each eight dimensions.
   static constexpr std::array<std::uint8_t, 2> kOffsets{90, 0};
 
-  static void correct_query(std::span<const std::int8_t> codes, std::int32_t* corrections) {
+  static void adapt_query(std::span<std::int8_t> codes, std::span<const std::int8_t> partner,
+                          std::int32_t* corrections) {
     for (Index first = 0; first < std::ssize(codes); first += kChunkDims) {
       std::array<std::uint16_t, 2> lanes{};
       for (Index eight = first; eight < std::min(first + kChunkDims, std::ssize(codes));
@@ -82,6 +83,9 @@ class Products {
       }
       std::memcpy(&corrections[first / kChunkDims], lanes.data(), sizeof(lanes));
     }
+    // The second of a pair is kept as its step from the first, so that x is loaded once for both.
+    for (std::size_t d = 0; d < partner.size(); ++d)
+      codes[d] = static_cast<std::int8_t>(codes[d] - partner[d]);
   }
 
   HWY_INLINE Products(const Strips& strips, Index dims)
@@ -121,54 +125,60 @@ class Products {
   template <int kCount, bool kIsFirst>
   HWY_INLINE void multiply_few(Index chunk, const std::int8_t* queries,
                                const std::int32_t* corrections, Totals* totals) const {
-    const std::int8_t* second_query = queries + (kCount - 1) * dims_;
+    const Shorts first_correction{_mm256_set1_epi32(corrections[chunk])};
+    const Shorts second_correction{_mm256_set1_epi32(corrections[(kCount - 1) * chunks_ + chunk])};
     Sums first;
     Sums second;
     for_strips(
         [&](Shorts& one, Shorts& two, Shorts row) {
-          one = row + Shorts{_mm256_set1_epi32(corrections[chunk])};
-          two = row + Shorts{_mm256_set1_epi32(corrections[(kCount - 1) * chunks_ + chunk])};
+          one = row + first_correction;
+          two = row + second_correction;
         },
         first, second, row_corrections_[chunk]);
+    // Each product is added during the next strip's turn, so the last strip has these to come.
+    first.d = second.d = row_corrections_[chunk].d;
+    Shorts first_late = first_correction;
+    Shorts second_late = second_correction;
     Index d = chunk * kChunkDims;
     // For each eight dimensions, strip and query: sum += maddubs(x_low + q_high, x_high + q_low).
-    // The loop needs all 16 registers and nearly every instruction slot, and g++ spills.
+    // The loop needs all 16 registers and this very order to keep the ports busy, and g++ spills.
     // clang-format off
-#define SHARDRUN_ADD_STRIP(strip, first_sum, second_sum)            \
-    "vmovdqa (%[" strip "], %[d], 8), %%ymm9\n"                     \
-    "vpaddb 32(%[" strip "], %[d], 8), %%ymm12, %%ymm11\n"          \
-    "vpaddb %%ymm9, %%ymm13, %%ymm10\n"                             \
-    ".if %c[count] == 2\n"                                          \
-    "vpaddb 32(%[" strip "], %[d], 8), %%ymm14, %%ymm8\n"           \
-    "vpaddb %%ymm9, %%ymm15, %%ymm9\n"                              \
-    ".endif\n"                                                      \
-    "vpmaddubsw %%ymm11, %%ymm10, %%ymm10\n"                        \
-    ".if %c[count] == 2\n"                                          \
-    "vpmaddubsw %%ymm8, %%ymm9, %%ymm9\n"                           \
-    "vpaddw %%ymm9, %[" second_sum "], %[" second_sum "]\n"         \
-    ".endif\n"                                                      \
-    "vpaddw %%ymm10, %[" first_sum "], %[" first_sum "]\n"
+#define SHARDRUN_ADD_STRIP(strip, before)                   \
+    "vpaddb (%[" strip "], %[d], 8), %%ymm13, %%ymm10\n"    \
+    "vpaddb 32(%[" strip "], %[d], 8), %%ymm12, %%ymm11\n"  \
+    "vpaddw %[late1], %[" before "1], %[" before "1]\n"     \
+    "vpmaddubsw %%ymm11, %%ymm10, %[late1]\n"               \
+    ".if %c[count] == 2\n"                                  \
+    "vpaddb %%ymm15, %%ymm10, %%ymm10\n"                    \
+    "vpaddw %[late2], %[" before "2], %[" before "2]\n"     \
+    "vpaddb %%ymm14, %%ymm11, %%ymm11\n"                    \
+    "vpmaddubsw %%ymm11, %%ymm10, %[late2]\n"               \
+    ".endif\n"
     asm(".p2align 6\n"
         "1:\n"
-        "vbroadcastss (%[q1], %[d]), %%ymm12\n"
         "vbroadcastss 4(%[q1], %[d]), %%ymm13\n"
-        "vbroadcastss (%[q2], %[d]), %%ymm14\n"
+        "vbroadcastss (%[q1], %[d]), %%ymm12\n"
         "vbroadcastss 4(%[q2], %[d]), %%ymm15\n"
-        SHARDRUN_ADD_STRIP("a", "a1", "a2")
-        SHARDRUN_ADD_STRIP("b", "b1", "b2")
-        SHARDRUN_ADD_STRIP("c", "c1", "c2")
-        SHARDRUN_ADD_STRIP("e", "e1", "e2")
+        "vbroadcastss (%[q2], %[d]), %%ymm14\n"
+        SHARDRUN_ADD_STRIP("a", "e")
+        SHARDRUN_ADD_STRIP("b", "a")
+        SHARDRUN_ADD_STRIP("c", "b")
+        SHARDRUN_ADD_STRIP("e", "c")
         "add $8, %[d]\n"
         "cmp %[end], %[d]\n"
         "jl 1b\n"
         : [a1] "+x"(first.a.raw), [b1] "+x"(first.b.raw), [c1] "+x"(first.c.raw),
           [e1] "+x"(first.d.raw), [a2] "+x"(second.a.raw), [b2] "+x"(second.b.raw),
-          [c2] "+x"(second.c.raw), [e2] "+x"(second.d.raw), [d] "+&r"(d)
+          [c2] "+x"(second.c.raw), [e2] "+x"(second.d.raw), [late1] "+x"(first_late.raw),
+          [late2] "+x"(second_late.raw), [d] "+&r"(d)
         : [a] "r"(strips_.a), [b] "r"(strips_.b), [c] "r"(strips_.c), [e] "r"(strips_.d),
-          [q1] "r"(queries), [q2] "r"(second_query), [end] "r"(chunk_end(chunk)), [count] "n"(kCount)
-        : "cc", "memory", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
+          [q1] "r"(queries), [q2] "r"(queries + (kCount - 1) * dims_), [end] "r"(chunk_end(chunk)),
+          [count] "n"(kCount)
+        : "cc", "memory", "xmm10", "xmm11", "xmm12", "xmm13", "xmm14", "xmm15");
 #undef SHARDRUN_ADD_STRIP
     // clang-format on
+    first.d += first_late;
+    second.d += second_late;
     const auto widen = [](WordVector& total, Shorts sum) {
       const WordVector wide{_mm256_madd_epi16(sum.raw, _mm256_set1_epi16(1))};
       total = kIsFirst ? wide : total + wide;
@@ -223,7 +233,8 @@ class Products {
   static constexpr Grid kGrid{127, 0};
   static constexpr std::array<std::uint8_t, 2> kOffsets{128, 128};
 
-  static void correct_query(std::span<const std::int8_t> codes, std::int32_t* corrections) {
+  static void adapt_query(std::span<std::int8_t> codes, std::span<const std::int8_t> /*partner*/,
+                          std::int32_t* corrections) {
     corrections[0] = -kOffsets[0] * std::accumulate(codes.begin(), codes.end(), 0);
   }
 

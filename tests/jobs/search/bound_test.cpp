@@ -94,16 +94,18 @@ void check_simd_kernels(const Trial& trial) {
   CodedQueries coded{
       std::vector<std::int8_t>(kQueries * dims), std::vector<std::int32_t>(kQueries * chunks), {}};
   for (Index query = 0; query < kQueries; ++query) {
-    const auto codes = std::span(coded.codes).subspan(query * dims, dims);
-    coded.bounds.push_back(bound_of(fitted.frame(), trial.queries.row(query), codes.data()));
-    kernels.correct_query(codes, &coded.corrections[query * chunks]);
+    coded.bounds.push_back(
+        bound_of(fitted.frame(), trial.queries.row(query), &coded.codes[query * dims]));
   }
+  kernels.adapt(coded, {0, kQueries}, dims);
   const std::vector<float> open_cuts(kQueries, -FLT_MAX);
   Hits hits;
   Index seen = 0;
   for (Index tile = 0; tile < kRows / kTileStrips / kernels.strip_rows(); ++tile) {
-    for (Range left{0, kQueries}; !left.empty();) {
-      left.begin = kernels.screen(store.rows(), tile, coded, left, open_cuts.data(), hits);
+    // In threes, so that some calls start within a pair of queries.
+    for (Index next = 0; next < kQueries;) {
+      next = kernels.screen(store.rows(), tile, coded, {next, std::min(next + 3, kQueries)},
+                            open_cuts.data(), hits);
       seen += hits.count;
       for (const Hit& hit : std::span(hits.items).first(hits.count)) {
         ASSERT_GE(hit.bound, coded.bounds[hit.query].cut(trial.merit_of(hit.query, hit.row)))
