@@ -15,7 +15,7 @@
 namespace shardrun {
 namespace {
 
-constexpr std::size_t kPageBytes = 32 * kKiB;
+constexpr std::size_t kPageBytes = 128 * kKiB;
 
 template <class T>
 std::optional<T> parse_whole(std::string_view field) {
@@ -77,7 +77,7 @@ class TextRows {
     std::vector<Index> counts(batch.size());
     const bool any_whole = std::ranges::any_of(types_, &Wholeness::holds);
     std::vector<std::vector<Wholeness>> found(any_whole ? threads : 0, types_);
-#pragma omp parallel for num_threads(threads) schedule(static) if (batch.size() >= 64)
+#pragma omp parallel for num_threads(threads) schedule(static) if (batch.size() >= 16)
     for (Index i = 0; i < batch.size(); ++i) {
       const std::string_view lines = pages_[batch.begin + i].rest;
       const Index rows = PlainRows::count(lines).value_or(0);

@@ -1,5 +1,7 @@
 #include "io/plain_rows.hpp"
 
+#include <hwy/highway.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -15,6 +17,52 @@ constexpr Index kMostDigits = 18;
 
 bool is_decimal_digit(char letter) {
   return static_cast<unsigned char>(letter - '0') < 10;
+}
+
+constexpr std::size_t kMarked = 64;
+
+/// A bit for each of `kMarked` letters.
+struct Marks {
+  std::uint64_t digits;
+  std::uint64_t separators;
+  std::uint64_t breaks;
+
+  [[nodiscard]] std::uint64_t ends() const { return separators | breaks; }
+};
+
+Marks mark(std::string_view letters, char separator) {
+  namespace hn = hwy::HWY_NAMESPACE;
+  const hn::FixedTag<std::uint8_t, 16> tag;
+  std::array<std::uint8_t, kMarked> padded;
+  const auto* from = reinterpret_cast<const std::uint8_t*>(letters.data());
+  if (letters.size() < kMarked) {
+    padded.fill(0);
+    std::ranges::copy(letters, padded.begin());
+    from = padded.data();
+  }
+  const auto bits = [&](auto mask) -> std::uint64_t {
+    std::uint64_t some = 0;
+    hn::StoreMaskBits(tag, mask, reinterpret_cast<std::uint8_t*>(&some));
+    return some;
+  };
+  Marks marks{};
+  for (std::size_t first = 0; first < kMarked; first += 16) {
+    const auto some = hn::LoadU(tag, from + first);
+    marks.digits |= bits(some - hn::Set(tag, '0') < hn::Set(tag, 10)) << first;
+    marks.separators |= bits(some == hn::Set(tag, separator)) << first;
+    marks.breaks |= bits(some == hn::Set(tag, '\n')) << first;
+  }
+  return marks;
+}
+
+/// The digits that follow `kMostDigits` others. `before` has those of the letters before these.
+std::uint64_t ends_of_long_runs(std::uint64_t digits, std::uint64_t before) {
+  static_assert(kMostDigits == 1 + 2 + 4 + 8 + 3);
+  for (const unsigned shift : {1, 2, 4, 8, 3}) {
+    digits &= digits << shift | before >> (64 - shift);
+    before &= before << shift;
+  }
+  return digits;
 }
 
 /// Returns the end of the number at `at`, or null.
@@ -83,44 +131,41 @@ std::optional<Index> PlainRows::count(std::string_view lines) {
 }
 
 bool PlainRows::stay_whole(std::string_view lines, std::span<Wholeness> types) const {
-  constexpr Index kStep = 2 * kKiB;
   std::vector<Wholeness*> type_by_field(field_count);
   for (Index c = 0; c < columns.size(); ++c)
     type_by_field[columns.begin + c] = types[c].holds() ? &types[c] : nullptr;
-  std::array<std::uint16_t, kStep + 1> stops{};
-  Index field = 0;
-  Index start = 0;
-  Wholeness* type = type_by_field[0];
-  for (Index first = 0; first < std::ssize(lines); first += kStep) {
-    // Listing what is not a digit, without branches, spares a misprediction in every field.
-    std::size_t found = 0;
-    const std::string_view some = lines.substr(first, kStep);
-#pragma GCC unroll 8
-    for (std::size_t i = 0; i < some.size(); ++i) {
-      stops[found] = static_cast<std::uint16_t>(i);
-      found += is_decimal_digit(some[i]) ? 0 : 1;
-    }
-    for (const Index stop : std::span(stops).first(found)) {
-      const Index at = first + stop;
-      const char letter = lines[at];
-      if (letter == separator || letter == '\n') {
-        const Index length = at - start - (at > start && lines[at - 1] == '\r' ? 1 : 0);
-        if (length == 0 || (type != nullptr && length > kMostDigits) ||
-            (letter == '\n') != (field + 1 == field_count))
+  return with_simd([lines, type_of = type_by_field.data(), form = *this](auto /*width*/) {
+    Marks before{0, 0, 1ULL << 63U};
+    // With the separators of the block up to a letter, this gives the letter's field.
+    Index passed = 0;
+    for (std::size_t first = 0; first < lines.size(); first += kMarked) {
+      const std::string_view block = lines.substr(first, kMarked);
+      const Marks marks = mark(block, form.separator);
+      const std::uint64_t starts = marks.ends() << 1U | before.ends() >> 63U;
+      if ((starts & marks.ends()) != 0) return false;
+      // Separators, and the digits of short numbers, need no look.
+      auto others =
+          ~(marks.digits | marks.separators) | ends_of_long_runs(marks.digits, before.digits);
+      for (others &= ~0ULL >> (kMarked - block.size()); others != 0; others &= others - 1) {
+        const char* at = &block[std::countr_zero(others)];
+        const std::uint64_t bit = others & (0 - others);
+        const Index field = passed + std::popcount(marks.separators & (bit - 1));
+        const bool is_start = (starts & bit) != 0;
+        if (*at == '\n') {
+          if (field + 1 != form.field_count) return false;
+          passed -= field;
+        } else if (*at == '"' || (*at == '\r' && is_start) || field >= form.field_count) {
           return false;
-        field = letter == '\n' ? 0 : field + 1;
-        start = at + 1;
-        type = type_by_field[field];
-      } else if (letter == '"') {
-        return false;
-      } else if (type != nullptr && letter != '\r') {
-        if (letter != '-' || at != start || !is_decimal_digit(lines[at + 1]) || !type->is_signed)
-          return false;
-        type->is_unsigned = false;
+        } else if (Wholeness* type = type_of[field]; type != nullptr && *at != '\r') {
+          if (*at != '-' || !is_start || !is_decimal_digit(at[1]) || !type->is_signed) return false;
+          type->is_unsigned = false;
+        }
       }
+      passed += std::popcount(marks.separators);
+      before = marks;
     }
-  }
-  return true;
+    return true;
+  });
 }
 
 bool PlainRows::parse(std::string_view lines, std::span<const Wholeness> types,

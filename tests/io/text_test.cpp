@@ -78,9 +78,9 @@ TEST(DelimitedText, AnOddLineFarDownChangesOnlyItself) {
     for (const char* ending : {"\n", "\r\n"}) {
       const auto table_with = [&](const std::string& odd) {
         std::string text = fmt::format("a{0}b{0}c{1}", separator, ending);
-        for (int row = 0; row < 9000; ++row)
+        for (int row = 0; row < 19000; ++row)
           text += fmt::format("{2}{0}{3}{4}25{0}{5}{1}", separator, ending, row - 5, row,
-                              separator == ";" ? ',' : '.', row == 7000 ? odd : "3");
+                              separator == ";" ? ',' : '.', row == 17000 ? odd : "3");
         return open_table(Folder().write("a.csv", text));
       };
       for (const auto& [odd, value, kind] : std::vector<std::tuple<std::string, double, char>>{
@@ -92,15 +92,26 @@ TEST(DelimitedText, AnOddLineFarDownChangesOnlyItself) {
         const NamedArrays table = table_with(odd);
         EXPECT_EQ(table[0].second.dtype(), kDType<Index>);
         EXPECT_EQ(table[2].second.dtype().kind, kind) << odd;
-        EXPECT_THAT(table[2].second.values({6999, 7002}), ElementsAre(3, value, 3));
-        EXPECT_THAT(table[1].second.values({8998, table[1].second.size()}),
-                    ElementsAre(8998.25, 8999.25));
+        EXPECT_THAT(table[2].second.values({16999, 17002}), ElementsAre(3, value, 3));
+        EXPECT_THAT(table[1].second.values({18998, table[1].second.size()}),
+                    ElementsAre(18998.25, 18999.25));
         EXPECT_EQ(table[0].second.value(0), -5);
       }
       for (const std::string& odd : {std::string("4-"), std::string("-"), "4" + separator + "5"})
-        EXPECT_THAT(refusal_of([&] { return table_with(odd)[2].second.value(7000); }),
-                    HasSubstr("line 7002"));
+        EXPECT_THAT(refusal_of([&] { return table_with(odd)[2].second.value(17000); }),
+                    HasSubstr("line 17002"));
     }
+  }
+}
+
+TEST(DelimitedText, SeesALongNumberWhereverItStarts) {
+  for (int shift = 1; shift <= 70; ++shift) {
+    const auto kind_with = [&](const char* number) {
+      const std::string text = fmt::format("a,b\n0.{:0>{}},1\n0.5,{}\n", 5, shift, number);
+      return open_table(Folder().write("a.csv", text))[1].second.dtype().kind;
+    };
+    EXPECT_EQ(kind_with("999999999999999999"), 'i');
+    EXPECT_EQ(kind_with("9999999999999999999"), 'u') << shift;
   }
 }
 
