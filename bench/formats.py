@@ -54,7 +54,9 @@ def run_binary(bench: Bench) -> None:
     for name, storage in (
         (".h5", {}),
         (".h5, chunked", {"chunks": True}),
+        (".h5, chunks of rows", {"chunks": (16, 200)}),
         (".h5, gzip", {"compression": 1}),
+        (".h5, gzip and shuffle", {"compression": 1, "shuffle": True}),
     ):
         if bench.wants(f"read {name}"):
             with h5py.File(path, "w") as file:

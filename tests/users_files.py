@@ -106,6 +106,9 @@ class UsersFiles(unittest.TestCase):
         with h5py.File("linked.h5", "w") as file:
             file["only/one"] = h5py.ExternalLink("a.HDF5", "train")
         self.expect_rows("linked.h5")
+        with h5py.File("linked.h5", "w") as file:
+            file["x"] = h5py.ExternalLink("a.HDF5", "chunked")
+        self.expect_rows("linked.h5")
         self.expect_refusal("a.HDF5", "chunked, complex")
         self.expect_refusal("a.HDF5:/nothing", "a.HDF5:/nothing")
         self.expect_refusal("a.HDF5:lzf", "LZF")
@@ -115,10 +118,40 @@ class UsersFiles(unittest.TestCase):
 
     def test_hdf5_of_many_pages(self):
         values = RANDOM.integers(0, 9, (3001, 1000), dtype="int32")
+        values[2000:] = 7
+        forms = {
+            "boxes": {"chunks": (70, 300)},
+            "tiny": {"chunks": (30, 7)},
+            "growing": {"chunks": (64, 2048), "maxshape": (None, None)},
+            "gzip": {"compression": "gzip"},
+            "shuffled": {"compression": "gzip", "shuffle": True},
+            "only shuffled": {"shuffle": True},
+            "checksummed": {"fletcher32": True},
+        }
+        for version in ("earliest", "v110"):
+            with h5py.File("a.h5", "w", libver=(version, "v110")) as file:
+                for name, storage in forms.items():
+                    file.create_dataset(name, data=values, **storage)
+                part = file.create_dataset("part", values.shape, "i4", chunks=True, fillvalue=7)
+                part[:2000] = values[:2000]
+                for name in ("gzip", "shuffled"):
+                    plain = values[tuple(map(slice, file[name].chunks))].tobytes()
+                    file[name].id.write_direct_chunk((0, 0), plain, filter_mask=3)
+            for name in (*forms, "part"):
+                with self.subTest(name, version=version):
+                    words = ["reduce", "--values", f"a.h5:{name}", "--axis", "0"]
+                    found = self.outputs(*words, ranks=2 if name == "shuffled" else 1)
+                    np.testing.assert_array_equal(found["sum"], values.sum(axis=0))
+                    np.testing.assert_array_equal(found["argmax"], values.argmax(axis=0))
+
+    def test_hdf5_with_a_spoilt_chunk(self):
         with h5py.File("a.h5", "w") as file:
-            file.create_dataset("x", data=values, chunks=(70, 300))
-        found = self.outputs("reduce", "--values", "a.h5", "--axis", "0", ranks=2)
-        np.testing.assert_array_equal(found["sum"], values.sum(axis=0))
+            stored = file.create_dataset("x", data=ROWS, chunks=(100, 6), compression="gzip")
+            place = stored.id.get_chunk_info(3).byte_offset
+        data = bytearray(Path("a.h5").read_bytes())
+        data[place + 100] ^= 1
+        Path("a.h5").write_bytes(data)
+        self.expect_refusal("a.h5", "damaged")
 
     def test_safetensors(self):
         halves = (ROWS.view("uint32") >> 16).astype("uint16")

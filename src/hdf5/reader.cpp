@@ -1,9 +1,8 @@
-// HDF5 datasets. One that lies in one piece is mapped; any other is unpacked by pages of rows.
-#include <hdf5.h>
-
+// HDF5 datasets. Where their bytes cannot be taken from the mapped file, the library unpacks them.
 #include <array>
-#include <cstring>
 
+#include "hdf5/chunks.hpp"
+#include "hdf5/handle.hpp"
 #include "io/formats.hpp"
 #include "io/store.hpp"
 #include "io/text.hpp"
@@ -11,50 +10,6 @@
 
 namespace shardrun {
 namespace {
-
-/// HDF5 may not be built for threads. While this lives, it keeps its errors to itself.
-class Turn {
- public:
-  Turn() {
-    H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
-    H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
-  }
-  ~Turn() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-
- private:
-  static inline std::mutex shared_mutex;
-  std::scoped_lock<std::mutex> lock_{shared_mutex};
-  H5E_auto2_t printer_ = nullptr;
-  void* printer_data_ = nullptr;
-};
-
-/// Passes on a call's result, or refuses the file in HDF5's own words.
-template <class T>
-T checked(T result, const std::string& name, const char* remedy = "copy or save it again") {
-  if (result >= 0) return result;
-  std::string cause;
-  const auto take_innermost = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
-    if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
-    return 0;
-  };
-  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_innermost, &cause);
-  refuse("cannot read {} as HDF5: {}; {}", name, cause.substr(0, 200), remedy);
-}
-
-class Handle {
- public:
-  Handle(hid_t id, const std::string& name, const char* remedy = "copy or save it again")
-      : id_(checked(id, name, remedy)) {}
-  ~Handle() { H5Idec_ref(id_); }
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  operator hid_t() const { return id_; }
-
- private:
-  hid_t id_;
-};
 
 struct Object {
   Object(const std::string& path, const std::string& place)
@@ -157,23 +112,26 @@ Array open_dataset(const std::string& path, const std::string& place) {
         "{} is packed by a filter that HDF5 lacks here, such as LZF or Blosc; save it with gzip or "
         "none, or set HDF5_PLUGIN_PATH",
         name);
-  const Index rows = shape.empty() ? 1 : shape.front();
-  const Index row_bytes = bytes / rows;
-  lengths.front() = 1;
-  if (storage == H5D_CHUNKED) H5Pget_chunk(creation, axes, lengths.data());
-  std::vector<Index> first_rows{0};
-  for_pieces({0, rows},
-             round_up(ceil_div(kPageBytes, row_bytes),
-                      std::max<Index>(static_cast<Index>(lengths.front()), 1)),
-             [&](Range page) { first_rows.push_back(page.end); });
-  // The file is opened anew for each page, so that many files need few descriptors.
-  const auto pages = std::make_shared<const Pages>(
-      mapping, first_rows, row_bytes, [=](Index /*page*/, Range some, const Store& store) {
-        read_rows(path, place, shape, some,
-                  store.reserve({some.begin * row_bytes, some.end * row_bytes}));
-      });
   Layout layout = Layout::packed(dtype, shape);
   layout.swapped = swapped;
+  Index chunk_rows = 1;
+  if (storage == H5D_CHUNKED) {
+    checked(H5Pget_chunk(creation, axes, lengths.data()), name);
+    const Shape chunk(lengths.begin(), lengths.begin() + axes);
+    if (auto chunks = find_chunks(name, dataset.id, mapping, layout, chunk))
+      return chunked_array(name, layout, chunk, std::move(chunks));
+    chunk_rows = chunk.front();
+  }
+  const Index rows = shape.empty() ? 1 : shape.front();
+  const Index row_bytes = bytes / rows;
+  // The file is opened anew for each page, so that many files need few descriptors.
+  const auto pages =
+      Pages::even(mapping, rows, round_up(ceil_div(kPageBytes, row_bytes), chunk_rows), row_bytes,
+                  [=](Index /*page*/, Range some, const Store& store) {
+                    read_rows(path, place, shape, some,
+                              store.reserve({some.begin * row_bytes, some.end * row_bytes}));
+                    mapping->require_in_place();
+                  });
   return Pages::array_of(name, pages, 0, layout);
 }
 

@@ -107,14 +107,26 @@ Mapping::Mapping(const File& file, Index length, Index offset, bool is_writable)
   data_ = static_cast<std::byte*>(data);
 }
 
-void Mapping::require_unchanged() const {
+std::optional<struct stat> Mapping::status_now() const {
   struct stat now{};
-  if (stat(path_.c_str(), &now) != 0 || now.st_dev != status_.st_dev ||
-      now.st_ino != status_.st_ino)
-    return;
-  if (now.st_size != status_.st_size || now.st_mtim.tv_sec != status_.st_mtim.tv_sec ||
-      now.st_mtim.tv_nsec != status_.st_mtim.tv_nsec)
-    fail("{} changed during the run; leave the inputs unchanged and run again", path_);
+  const bool is_same = stat(path_.c_str(), &now) == 0 && now.st_dev == status_.st_dev &&
+                       now.st_ino == status_.st_ino;
+  return is_same ? std::optional(now) : std::nullopt;
+}
+
+void Mapping::fail_as_changed() const {
+  fail("{} changed during the run; leave the inputs unchanged and run again", path_);
+}
+
+void Mapping::require_unchanged() const {
+  const auto now = status_now();
+  if (now && (now->st_size != status_.st_size || now->st_mtim.tv_sec != status_.st_mtim.tv_sec ||
+              now->st_mtim.tv_nsec != status_.st_mtim.tv_nsec))
+    fail_as_changed();
+}
+
+void Mapping::require_in_place() const {
+  if (!status_now()) fail_as_changed();
 }
 
 Mapping::~Mapping() {

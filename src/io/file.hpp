@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -58,6 +59,8 @@ class Mapping {
   /// Fails if the file has been written to since it was mapped. Replacing or removing it does no
   /// harm.
   void require_unchanged() const;
+  /// Fails if the file's name has come to mean another file, or none.
+  void require_in_place() const;
   [[nodiscard]] std::byte* writable() const { return data_; }
 
   [[nodiscard]] std::span<const std::byte> bytes() const { return {data_, length_}; }
@@ -66,6 +69,10 @@ class Mapping {
   }
 
  private:
+  /// Empty unless the name still means the mapped file.
+  [[nodiscard]] std::optional<struct stat> status_now() const;
+  [[noreturn]] void fail_as_changed() const;
+
   std::byte* data_ = nullptr;
   std::size_t length_;
   std::string path_;

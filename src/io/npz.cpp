@@ -4,6 +4,7 @@
 #include <cstdio>
 
 #include "io/formats.hpp"
+#include "io/inflate.hpp"
 #include "io/npy.hpp"
 #include "io/store.hpp"
 #include "shardrun/error.hpp"
@@ -35,42 +36,53 @@ class Archive {
   [[nodiscard]] Array open(Index member, const std::string& key) const {
     const std::string name = path_ + ":" + key;
     zip_stat_t entry{};
-    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
-        zip_fopen_index(zip_.get(), member, 0), zip_fclose);
-    if (!file || zip_stat_index(zip_.get(), member, 0, &entry) != 0)
+    if (zip_stat_index(zip_.get(), member, 0, &entry) != 0)
       refuse_damage(name, zip_strerror(zip_.get()));
+    const bool is_stored = entry.comp_method == ZIP_CM_STORE;
+    if (!is_stored && entry.comp_method != ZIP_CM_DEFLATE)
+      refuse("{} is packed in a way that NumPy does not write; save it with numpy.savez_compressed",
+             name);
     // Deflate packs 1,032 bytes into one at most.
-    if (entry.size / 1100 > mapping_->bytes().size())
+    if (entry.size / 1100 > mapping_->bytes().size() || entry.comp_size > mapping_->bytes().size())
       refuse_damage(name, "it claims more than the file can hold");
     const auto size = static_cast<Index>(entry.size);
-    std::string piece;
-    const auto read = [&](Index most) {
-      piece.resize(most);
-      const auto length = zip_fread(file.get(), piece.data(), most);
-      if (length < 0) refuse_damage(name, zip_file_strerror(file.get()));
-      piece.resize(length);
-      return length > 0;
-    };
-    read(std::min(size, kMostNpyHeader));
-    const NpyHeader header = read_npy_header(name, piece, size);
-    // libzip does not say where a member starts, but its stream is now just past what was read.
-    const Index start = ftello(stream_) - std::ssize(piece);
-    if (entry.comp_method == ZIP_CM_STORE && start >= 0 && start <= std::ssize(mapping_->text()) &&
-        mapping_->text().substr(start).starts_with(piece))
-      return header.array_at(name, mapping_, start);
+    const NpyHeader header = read_npy_header(name, peek(name, member, 0).bytes, size);
+    const auto [first_bytes, start] = peek(name, member, ZIP_FL_COMPRESSED);
+    if (start < 0 || start > std::ssize(mapping_->text()) ||
+        !mapping_->text().substr(start).starts_with(first_bytes))
+      refuse_damage(name, "its bytes are not where it says");
+    if (is_stored) return header.array_at(name, mapping_, start);
 
     const auto store = std::make_shared<const Store>(size);
-    Index done = 0;
-    do {
-      if (std::ssize(piece) > size - done) refuse_damage(name, "it is longer than it claims");
-      store->write(done, std::as_bytes(std::span(piece)));
-      done += std::ssize(piece);
-    } while (read(256 * kKiB));
-    if (done < size) refuse_damage(name, "it is shorter than it claims");
+    const std::span<std::byte> unpacked(store->reserve({0, size}), size);
+    if (!inflate(Wrapper::None,
+                 std::as_bytes(std::span(mapping_->text().substr(start, entry.comp_size))),
+                 unpacked) ||
+        crc32_of(unpacked) != entry.crc)
+      refuse_damage(name, "it does not unpack to what was saved");
     return header.array_at(name, {store, &store->mapping()}, 0);
   }
 
  private:
+  struct Peek {
+    std::string bytes;
+    /// Where they lie in the file, if they were read as they are stored.
+    Index start;
+  };
+
+  /// The beginning of a member.
+  [[nodiscard]] Peek peek(const std::string& name, Index member, zip_flags_t flags) const {
+    const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
+        zip_fopen_index(zip_.get(), member, flags), zip_fclose);
+    if (!file) refuse_damage(name, zip_strerror(zip_.get()));
+    std::string bytes(kMostNpyHeader, '\0');
+    const auto length = zip_fread(file.get(), bytes.data(), bytes.size());
+    if (length < 0) refuse_damage(name, zip_file_strerror(file.get()));
+    bytes.resize(length);
+    // libzip does not say where a member starts, but its stream is now just past what was read.
+    return {bytes, ftello(stream_) - length};
+  }
+
   [[noreturn]] static void refuse_damage(const std::string& name, const char* cause) {
     refuse("{} is damaged: {}; copy or save it again", name, cause);
   }

@@ -46,6 +46,14 @@ std::byte* Store::reserve(Range bytes) const {
   return mapping_->writable() + bytes.begin;
 }
 
+std::shared_ptr<const Pages> Pages::even(std::shared_ptr<const Mapping> file, Index rows,
+                                         Index page_rows, Index row_bytes, Decode decode) {
+  std::vector<Index> first_rows{0};
+  for_pieces({0, rows}, page_rows, [&](Range page) { first_rows.push_back(page.end); });
+  return std::make_shared<const Pages>(std::move(file), std::move(first_rows), row_bytes,
+                                       std::move(decode));
+}
+
 void Pages::decode(Index number) const {
   if (!pages_[number].is_decoded)
     decode_(number, {first_rows_[number], first_rows_[number + 1]}, store_);

@@ -45,9 +45,20 @@ class Pages {
         Decode decode)
       : file_(std::move(file)),
         first_rows_(std::move(first_rows)),
+        row_bytes_(row_bytes),
         decode_(std::move(decode)),
         store_(rows() * row_bytes),
         pages_(first_rows_.size() - 1) {}
+
+  /// With `page_rows` in each page.
+  static std::shared_ptr<const Pages> even(std::shared_ptr<const Mapping> file, Index rows,
+                                           Index page_rows, Index row_bytes, Decode decode);
+
+  /// The first of some rows, once they are decoded.
+  [[nodiscard]] const std::byte* read(Range rows) const {
+    require(rows);
+    return store_.mapping().bytes().data() + rows.begin * row_bytes_;
+  }
 
   /// An array over the store from byte `offset`, whose first axis is the rows.
   static Array array_of(const std::string& name, const std::shared_ptr<const Pages>& pages,
@@ -67,6 +78,7 @@ class Pages {
 
   std::shared_ptr<const Mapping> file_;
   std::vector<Index> first_rows_;
+  Index row_bytes_;
   Decode decode_;
   Store store_;
   mutable std::vector<Page> pages_;
