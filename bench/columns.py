@@ -40,7 +40,7 @@ def run_bincount(bench: Bench) -> None:
         (256, False, np.uint8, 1_000_000),
     ]
     for number, (bins, is_weighted, dtype, rows) in enumerate(cases):
-        label = f"bincount {rows:.0e} {np.dtype(dtype)}, {bins:,} bins{', weights' * is_weighted}"
+        label = f"bincount {bench.size(rows):.0e} {np.dtype(dtype)}, {bins:,} bins{', weights' * is_weighted}"
         if not bench.wants(label):
             continue
         inputs = {"values": RANDOM.integers(bins, size=bench.size(rows), dtype=dtype)}
@@ -85,7 +85,7 @@ def run_reduce(bench: Bench) -> None:
         (np.float32, 100_001, 1),
     ]
     for number, (dtype, rows, width) in enumerate(cases):
-        label = f"reduce {rows:,} x {width} {np.dtype(dtype)}"
+        label = f"reduce {bench.size(rows):,} x {width} {np.dtype(dtype)}"
         if not bench.wants(label):
             continue
         values = (1000 * RANDOM.random((bench.size(rows), width), dtype=np.float32)).astype(dtype)
@@ -119,7 +119,7 @@ def numpy_filter(columns: dict[str, Array], cut: int, by_mask: bool) -> dict[str
 
 def run_filter(bench: Bench) -> None:
     for rows, cut, target in ((ROWS, 125, 2), (ROWS, 1, 2), (ROWS, 875, 2), (300_000, 500, 1)):
-        label = f"filter {rows:,} rows, {cut / 10}% kept"
+        label = f"filter {bench.size(rows):,} rows, {cut / 10}% kept"
         if not bench.wants(label):
             continue
         size = bench.size(rows)

@@ -88,10 +88,11 @@ class Bench:
         common = ["--backend", "cpu", "--out", self.folder / "out", "--overwrite", "--quiet"]
         return [*launcher, "shardrun", *words, *common]
 
-    def run(self, words: Words, ranks: int = 1) -> Run:
+    def run(self, words: Words, ranks: int = 1, resident: Words = ()) -> Run:
+        """`resident` are options for many runs on one input, which a single call would not take."""
         os.sync()  # Or writing out the inputs would fall into the timings.
         time.sleep(SETTLE_SECONDS)
-        execute(self.command([*words, "--repeat", REPEATS], ranks))
+        execute(self.command([*words, *resident, "--repeat", REPEATS], ranks))
         if self.times_library and ranks == 1:
             call = ["time_library", *map(str, words), "--backend", "cpu"]
             self.call_seconds = float(subprocess.check_output(call))

@@ -56,7 +56,7 @@ def main() -> int:
 
     print("Peers:", ", ".join(f"{name} {version(name)}" for name in PEERS))
     with tempfile.TemporaryDirectory(dir="build") as folder:
-        bench = Bench(Path(folder), arguments.quick, arguments.only, arguments.library)
+        bench = Bench(Path(folder).resolve(), arguments.quick, arguments.only, arguments.library)
         for job in arguments.jobs or JOBS:
             JOBS[job](bench)
     print(f"Missed: {'; '.join(bench.misses)}" if bench.misses else "All targets were met")

@@ -85,7 +85,7 @@ def compare(bench: Bench, path: Path, queries: Array, metric: str, cases: list[C
         words = ["search", "--gallery", path, "--metric", metric]
         words += ["--queries", bench.save("queries", queries[: case.queries])]
         words += ["--top", case.top] if case.top else ["--threshold", THRESHOLDS[metric]]
-        ours = bench.run([*words, *(["--method", "screen"] if case.is_resident else [])])
+        ours = bench.run(words, resident=["--method", "screen"] if case.is_resident else [])
         check(ours, merits, case, metric)
         peak = ours.report["per_rank"][0]["peak_memory"]
         require(peak <= len(stored) * (stored.shape[1] + 64) + 200e6, f"memory of {case.label}")

@@ -151,4 +151,12 @@ class Context {
   std::function<void()> interruption_;
 };
 
+/// A job's engine for this run's backend. Both makers take the context and the `inputs`.
+template <class OnCpu, class Function, class... Inputs>
+auto make_engine(const OnCpu& on_cpu, GpuEntry<Function> on_gpu, Context& context,
+                 const Inputs&... inputs) {
+  if (context.resources().gpu == nullptr) return on_cpu(context, inputs...);
+  return decltype(on_cpu(context, inputs...))(on_gpu(context, inputs...));
+}
+
 }  // namespace shardrun

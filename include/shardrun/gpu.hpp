@@ -47,12 +47,17 @@ class GpuModule {
 
 void* find_gpu_symbol(const char* name);
 
-/// A job's `extern "C"` function in the loaded module.
+/// An `extern "C"` function of the module, which is looked up only when it is called.
 template <class Function>
-Function* gpu_entry(const char* name) {
-  return reinterpret_cast<Function*>(find_gpu_symbol(name));
-}
+struct GpuEntry {
+  const char* name;
 
-#define SHARDRUN_GPU_ENTRY(function) ::shardrun::gpu_entry<decltype(function)>(#function)
+  template <class... Inputs>
+  auto operator()(Inputs&... inputs) const {
+    return reinterpret_cast<Function*>(find_gpu_symbol(name))(inputs...);
+  }
+};
+
+#define SHARDRUN_GPU_ENTRY(function) (::shardrun::GpuEntry<decltype(function)>{#function})
 
 }  // namespace shardrun

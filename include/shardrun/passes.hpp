@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <concepts>
 #include <span>
 #include <string>
 #include <utility>
@@ -77,6 +78,14 @@ std::vector<T> fold_exact(Context& context, std::vector<T> partial, Combine&& co
   context.team().reduce(partial, combine);
   if (!context.is_root()) partial.clear();
   return partial;
+}
+
+/// The sum of each rank's whole number on the root, and 0 elsewhere.
+template <std::integral T>
+T fold_count(Context& context, T count) {
+  const auto sum = fold_exact(context, std::vector{count},
+                              [](auto& into, const auto& other) { into[0] += other[0]; });
+  return sum.empty() ? 0 : sum.front();
 }
 
 namespace detail {

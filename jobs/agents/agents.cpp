@@ -43,11 +43,8 @@ class Agents final : public Job {
     context.findings().shard = context.shard(blocks_);
     context.findings().inputs = {
         fmt::format("agents: {}, of which {} update", count_, blocks_.length)};
-    if (context.resources().gpu != nullptr) {
-      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_agents_cuda_engine)(context));
-    } else {
-      engine_ = make_cpu_engine(context);
-    }
+    engine_ =
+        make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_agents_cuda_engine), context);
   }
 
   void run() override {

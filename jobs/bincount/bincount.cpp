@@ -37,12 +37,12 @@ class Bincount final : public Job {
     context.findings().inputs = {fmt::format("values: {} {} from {}", problem_.values.size(),
                                              problem_.values.dtype().name(),
                                              problem_.values.name())};
-    if (context.resources().gpu == nullptr) {
-      engine_ = make_cpu_engine<Bin>(context, problem_);
-    } else if constexpr (kIsWeighted) {
-      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_bincount_cuda_sums)(context, problem_));
+    if constexpr (kIsWeighted) {
+      engine_ = make_engine(make_cpu_engine<Bin>, SHARDRUN_GPU_ENTRY(shardrun_bincount_cuda_sums),
+                            context, problem_);
     } else {
-      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_bincount_cuda_counts)(context, problem_));
+      engine_ = make_engine(make_cpu_engine<Bin>, SHARDRUN_GPU_ENTRY(shardrun_bincount_cuda_counts),
+                            context, problem_);
     }
   }
 

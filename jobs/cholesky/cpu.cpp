@@ -259,8 +259,10 @@ class CpuFactoriser final : public Factoriser {
 }  // namespace
 
 std::unique_ptr<Factoriser> make_factoriser(Context& context, const Sizes& sizes) {
-  if (context.resources().gpu == nullptr) return std::make_unique<CpuFactoriser>(context, sizes);
-  return std::unique_ptr<Factoriser>(SHARDRUN_GPU_ENTRY(shardrun_cuda_factoriser)(context, sizes));
+  const auto on_cpu = [](Context& same, const Sizes& given) -> std::unique_ptr<Factoriser> {
+    return std::make_unique<CpuFactoriser>(same, given);
+  };
+  return make_engine(on_cpu, SHARDRUN_GPU_ENTRY(shardrun_cuda_factoriser), context, sizes);
 }
 
 }  // namespace shardrun::cholesky

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <limits>
 
@@ -75,14 +76,14 @@ Condition::Condition(const std::string& text, const NamedArrays& columns) {
   const std::string_view whole = text;
   const std::size_t start = std::min(whole.find_first_of("=!<>"), whole.size());
   const std::string_view sign = whole.substr(start, whole.find_first_not_of("=!<>", start) - start);
-  const auto signs = {"==", "!=", "<", "<=", ">", ">="};
+  constexpr std::array kSigns{"==", "!=", "<", "<=", ">", ">="};
   Number number = 0;
-  if (std::find(signs.begin(), signs.end(), sign) == signs.end() ||
+  if (std::find(kSigns.begin(), kSigns.end(), sign) == kSigns.end() ||
       !parse(without_blanks(whole.substr(start + sign.size())), number)) {
     refuse(
         "--where '{}' is not a column, one of {}, and a number; quote it, and repeat --where for "
         "each condition",
-        text, fmt::join(signs, " "));
+        text, fmt::join(kSigns, " "));
   }
   std::vector<std::string_view> names;
   for (const auto& named : columns) names.emplace_back(named.first);

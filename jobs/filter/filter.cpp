@@ -49,11 +49,8 @@ class Filter final : public Job {
 
     context.findings().method = "count and gather";
     context.findings().shard = context.shard(problem_.blocks);
-    if (context.resources().gpu != nullptr) {
-      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_filter_cuda_engine)(context, problem_));
-    } else {
-      engine_ = make_cpu_engine(context, problem_);
-    }
+    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_filter_cuda_engine), context,
+                          problem_);
   }
 
   void run() override {

@@ -51,12 +51,8 @@ class Gaussian final : public Job {
 
   void prepare() override {
     components_ = make_components(context_, problem_);
-    if (context_.resources().gpu != nullptr) {
-      engine_.reset(
-          SHARDRUN_GPU_ENTRY(shardrun_gaussian_cuda_engine)(context_, problem_, components_));
-    } else {
-      engine_ = make_cpu_engine(context_, problem_, components_);
-    }
+    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_gaussian_cuda_engine),
+                          context_, problem_, components_);
     const Index rows = problem_.models * window_;
     if (wanted_.contains("loglik")) loglik_ = Buffer<Out>(rows * problem_.components);
     if (wanted_.contains("posterior")) posterior_ = Buffer<Out>(rows * problem_.components);

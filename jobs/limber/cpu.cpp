@@ -111,8 +111,7 @@ class Integrator {
     }
     const auto [near, far] = std::ranges::minmax(
         std::span(cosmology.nodes()).subspan(nodes.begin, nodes.size()), {}, &Node::log_r);
-    const double least = problem_.least_k;
-    const double most = problem_.most_k;
+    const TableSpan span = problem_.table_span;
     for (Index l = 0; l < ells.size(); ++l) {
       const double log_order = problem_.log_orders[ells.begin + l];
       const auto starts_below = [&](Index piece, const Node& node) {
@@ -131,7 +130,7 @@ class Integrator {
       V power = value();
       while (starts_below(++piece, near)) power = x >= spline.knots[piece].x ? value() : power;
       const V k = problem_.orders[ells.begin + l] / r;
-      const auto is_inside = (k >= least) & (k <= most);
+      const auto is_inside = span.holds(k);
       store_vector(is_inside ? power : V{}, powers + l * kNodesAtOnce);
       store_vector(is_inside ? weight : V{}, weights + l * kNodesAtOnce);
     }

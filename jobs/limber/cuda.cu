@@ -25,15 +25,14 @@ struct Interpolate {
   Index node_count;
   const double* orders;
   Index ells;
-  double least_k;
-  double most_k;
+  TableSpan span;
   double* terms;
 
   SHARDRUN_PORTABLE void operator()(Index i) const {
     const Node& node = nodes[i % node_count];
     const double k = i / node_count < ells ? orders[i / node_count] / node.r : 0;
     terms[i] = 0;
-    if (k < least_k || k > most_k) return;
+    if (span.holds(k) == 0) return;
     const double x = std::log(k);
     const Index piece = table.spline.piece_of(x);
     const Index knot = i % node_count * table.spline.count + piece;
@@ -103,7 +102,7 @@ class CudaEngine final : public Engine {
       cuda::for_each(
           device_, terms.size(),
           Interpolate{table, nodes.data() + some.begin, count, orders_.data() + ells.begin,
-                      ells.size(), problem_.least_k, problem_.most_k, terms.data()});
+                      ells.size(), problem_.table_span, terms.data()});
       cuda::for_each(device_, count * problem_.bins * problem_.bins,
                      MultiplyWindows{windows.data() + some.begin, problem_.nodes, problem_.bins,
                                      products.data()});

@@ -14,8 +14,7 @@ Index count_outside(const Problem& problem, const Cosmology& cosmology, Range el
   Index count = 0;
   for (Index l = ells.begin; l < ells.end; ++l) {
     const auto is_outside = [&](const Node& node) {
-      const double k = problem.orders[l] / node.r;
-      return k < problem.least_k || k > problem.most_k;
+      return problem.table_span.holds(problem.orders[l] / node.r) == 0;
     };
     if (is_outside(near) || is_outside(far)) count += std::ranges::count_if(nodes, is_outside);
   }
@@ -26,11 +25,8 @@ Index count_outside(const Problem& problem, const Cosmology& cosmology, Range el
 class Limber final : public Job {
  public:
   Limber(Context& context, const Arguments& arguments) : context_(context), problem_(arguments) {
-    if (context.resources().gpu != nullptr) {
-      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_limber_cuda_engine)(context, problem_));
-    } else {
-      engine_ = make_cpu_engine(context, problem_);
-    }
+    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_limber_cuda_engine), context,
+                          problem_);
     runs_ = std::max<Index>(ceil_div(problem_.ells(), engine_->grain()), 1);
     blocks_ = {problem_.batch.value_or(1) * runs_, 1};
     const Range shard = context.shard(blocks_);
@@ -61,9 +57,7 @@ class Limber final : public Job {
             integrate(task, worker, cl_.data() + (row_of(task.begin) - row_of(own.begin)) * square);
       });
       write_together<double>(context_, "cl", row_of(own.begin) * square, cl_);
-      for (const Index all : fold_exact(context_, std::vector{count.load()},
-                                        [](auto& into, const auto& other) { into[0] += other[0]; }))
-        outside[0] += all;
+      outside[0] += fold_count(context_, count.load());
     });
     const auto terms = static_cast<double>(row_of(blocks_.length) * problem_.nodes);
     context_.findings().details["terms_outside"] = outside[0];
@@ -86,7 +80,7 @@ class Limber final : public Job {
     for (Index z = 0; z < problem_.nodes; ++z) {
       const Node& node = cosmology.nodes()[z];
       const double k = problem_.orders[row % problem_.ells()] / node.r;
-      if (k < problem_.least_k || k > problem_.most_k) continue;
+      if (problem_.table_span.holds(k) == 0) continue;
       cosmology.log_power({z, z + 1}, logs.data());
       spline.bend(logs.data(), bends.data(), 1);
       const Index piece = spline.piece_of(std::log(k));

@@ -77,8 +77,7 @@ Problem::Problem(const Arguments& arguments) {
   const Array k = arguments.get<Array>("wavenumbers").as_vector("--wavenumbers needs [K]");
   if (k.size() < 2) refuse("{} has fewer than two wavenumbers; give more", k.name());
   std::vector<double> logs = increasing({k, k.size()}, 0, true);
-  least_k = logs.front();
-  most_k = logs.back();
+  table_span = {logs.front(), logs.back()};
   for (double& value : logs) value = std::log(value);
   require_each(k, 0, k.finite_values(), "it is too close to the one before",
                [&](Index i) { return i == 0 || logs[i] > logs[i - 1]; });

@@ -24,6 +24,18 @@ struct Input {
   }
 };
 
+/// The wavenumbers that the table covers. Beyond them P is 0.
+struct TableSpan {
+  double least;
+  double most;
+
+  /// Of a number, or of each lane of a vector: 0 for no.
+  template <class K>
+  [[nodiscard]] SHARDRUN_INLINE auto holds(const K& k) const {
+    return (k >= least) & (k <= most);
+  }
+};
+
 /// The inputs, with their shapes checked.
 struct Problem {
   Input chi;
@@ -37,8 +49,7 @@ struct Problem {
   std::vector<double> log_orders;
   /// In log k.
   std::vector<Knot> knots;
-  double least_k = 0;
-  double most_k = 0;
+  TableSpan table_span{};
 
   Index nodes = 0;
   Index bins = 0;

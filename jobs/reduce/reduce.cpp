@@ -35,11 +35,8 @@ class Reduce final : public Job {
     context.findings().shard = context.shard(problem_.blocks());
     context.findings().inputs = {fmt::format("values: {} {} from {}", format_shape(given.shape()),
                                              given.dtype().name(), given.name())};
-    if (context.resources().gpu != nullptr) {
-      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_reduce_cuda_engine)(context, problem_));
-    } else {
-      engine_ = make_cpu_engine(context, problem_);
-    }
+    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_reduce_cuda_engine), context,
+                          problem_);
   }
 
   void run() override {

@@ -55,11 +55,8 @@ class Search final : public Job {
     read_row_lists(arguments);
     choose_method(arguments.get<std::string>("method"));
     context.findings().shard = context.shard(problem_.blocks());
-    if (context.resources().gpu != nullptr) {
-      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_search_cuda_engine)(context, problem_));
-    } else {
-      engine_ = make_cpu_engine(context, problem_);
-    }
+    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_search_cuda_engine), context,
+                          problem_);
   }
 
   void prepare() override {

@@ -6,15 +6,17 @@
 
 namespace shardrun::tones {
 
-struct PlainSum {
-  double value = 0;
-  /// The most by which any method may differ from the true sum.
-  double bound = 0;
-};
+/// Some tones of one realisation.
+struct ToneSample {
+  Context& context;
+  const Inputs& inputs;
+  Range tones;
+  Index realisation;
 
-/// Some `tones` of one realisation at `time`, less their echo if there is a `delay`. No time of the
-/// run is further than `reach` from 0.
-PlainSum plain_sum(Context& context, const Inputs& inputs, Range tones, Index realisation,
-                   double time, std::optional<double> delay, double reach, double tolerance);
+  /// At `time`, less their echo if there is a `delay`.
+  [[nodiscard]] double sum(double time, std::optional<double> delay) const;
+  /// The most by which any method may miss one such sum, at times no further than `reach` from 0.
+  [[nodiscard]] double bound(double reach, double tolerance) const;
+};
 
 }  // namespace shardrun::tones

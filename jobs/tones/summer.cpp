@@ -99,14 +99,14 @@ void Summer::add(Timing& timing, Range tones, Range signals) {
     for (const Band& band : plan(timing, set)) {
       const auto count = static_cast<double>(band.tones.size());
       engine_.add(timing, band, set.view().slice(band.tones), chunking_.grid_bytes, work * count);
-      usage_[static_cast<int>(band.method)] += count * static_cast<double>(timing.count);
+      usage[static_cast<int>(band.method)] += count * static_cast<double>(timing.count);
     }
   });
 }
 
 std::string Summer::methods() const {
   std::string names;
-  for (auto left = usage_;;) {
+  for (auto left = usage;;) {
     auto* most = std::max_element(left.begin(), left.end());
     if (*most == 0) return names.empty() ? kMethodNames.front() : names;
     names.append(names.empty() ? "" : "+").append(kMethodNames[most - left.begin()]);

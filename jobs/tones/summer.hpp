@@ -18,6 +18,9 @@ struct Chunking {
   Index grid_bytes;
 };
 
+/// Pairs of a tone and a time, by method.
+using Usage = std::array<double, kMethodNames.size()>;
+
 /// Sums tones at a chunk of times: it reads the tones, plans, and drives the engine.
 class Summer {
  public:
@@ -40,6 +43,8 @@ class Summer {
   /// The methods that were used, the most used first, such as "scattered+direct".
   [[nodiscard]] std::string methods() const;
 
+  Usage usage{};
+
  private:
   ToneSet& load(Range tones, Range signals);
   [[nodiscard]] Demands demands(const ToneSet& set) const;
@@ -52,8 +57,6 @@ class Summer {
   double tolerance_;
   std::optional<Method> method_;
   std::optional<ToneSet> loaded_;
-  /// Pairs of a tone and a time, by method.
-  std::array<double, kMethodNames.size()> usage_{};
 };
 
 }  // namespace shardrun::tones

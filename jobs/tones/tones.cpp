@@ -45,11 +45,7 @@ class ToneJob final : public Job {
                       "need float64 times",
                       inputs_.times.dtype().name())};
     }
-    if (context.resources().gpu != nullptr) {
-      engine_.reset(SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine)(context));
-    } else {
-      engine_ = make_cpu_engine(context);
-    }
+    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine), context);
   }
 
   void run() override {
@@ -70,6 +66,9 @@ class ToneJob final : public Job {
 
     auto& reach = context_.state<double>("reach");
     reach.resize(1);
+    auto& usage = context_.state<Usage>("usage");
+    usage.resize(1);
+    summer.usage = usage[0];
     const auto step = [&](Range slice) {
       in_rounds(context_, slice, chunking.times, [&](Range some) {
         for_pieces({0, inputs_.signals()}, chunking.signals,
@@ -77,6 +76,7 @@ class ToneJob final : public Job {
         if (chunk_) reach[0] = std::max(reach[0], chunk_->timing->reach);
       });
       reach[0] = context_.team().max(reach[0]);
+      usage[0] = summer.usage;
     };
     sweep(context_, "signal", time_blocks, step, merges() ? Sharing::Together : Sharing::Sharded);
     reach_ = reach[0];
@@ -100,11 +100,10 @@ class ToneJob final : public Job {
       delay = inputs_.delays->value(inputs_.moves ? target * inputs_.times.rows() +
                                                         time / inputs_.times.row_length()
                                                   : target);
-    const PlainSum sum =
-        plain_sum(context_, inputs_, {0, inputs_.freqs.size()}, signal / inputs_.targets,
-                  inputs_.times.value(time), delay, reach_, tolerance_);
-    expect_close("the signal", time, outputs.read("signal").value(signal * count + time), sum.value,
-                 2 * sum.bound);
+    const ToneSample all{context_, inputs_, {0, inputs_.freqs.size()}, signal / inputs_.targets};
+    expect_close("the signal", time, outputs.read("signal").value(signal * count + time),
+                 all.sum(inputs_.times.value(time), delay),
+                 allowance(all, reach_, delay.has_value()));
   }
 
   /// With too many tones for the plain sum, the backend sums some of them at some times again.
@@ -120,23 +119,32 @@ class ToneJob final : public Job {
     summer.add(timing, tones, {0, 1});
     const auto delay =
         inputs_.delays && !inputs_.moves ? std::optional(inputs_.delays->value(0)) : std::nullopt;
-    const PlainSum sum =
-        plain_sum(context_, inputs_, tones, 0, timing.times[0], delay, timing.reach, tolerance_);
-    expect_close("a sum of tones", tones.begin, engine_->finish(false).front(), sum.value,
-                 2 * sum.bound);
+    const ToneSample some{context_, inputs_, tones, 0};
+    expect_close("a sum of tones", tones.begin, engine_->finish(false).front(),
+                 some.sum(timing.times[0], delay),
+                 allowance(some, timing.reach, delay.has_value()));
   }
 
   [[nodiscard]] double tolerance() const override {
-    const auto delay = inputs_.delays ? std::optional(0.0) : std::nullopt;
-    double bound = 0;
+    double most = 0;
     for (Index b = 0; b < inputs_.realisations; ++b)
-      bound = std::max(bound, plain_sum(context_, inputs_, {0, inputs_.freqs.size()}, b, 0, delay,
-                                        reach_, tolerance_)
-                                  .bound);
-    return 2 * bound;
+      most = std::max(most, allowance({context_, inputs_, {0, inputs_.freqs.size()}, b}, reach_,
+                                      inputs_.delays.has_value()));
+    return most;
   }
 
  private:
+  /// Between two results that are each within the bound.
+  [[nodiscard]] double allowance(const ToneSample& sample, double reach, bool has_echo) const {
+    if (!has_echo) return 2 * sample.bound(reach, tolerance_);
+    if (!longest_delay_) {
+      longest_delay_ = 0;
+      for (const double delay : inputs_.delays->to_vector<double>())
+        longest_delay_ = std::max(*longest_delay_, std::abs(delay));
+    }
+    return 4 * sample.bound(reach + *longest_delay_, tolerance_);
+  }
+
   struct Chunk {
     Range range;
     std::vector<double> scratch{};
@@ -294,6 +302,8 @@ class ToneJob final : public Job {
   std::string asked_split_;
   std::optional<Method> method_;
   std::unique_ptr<Engine> engine_;
+  /// Only the checks need it.
+  mutable std::optional<double> longest_delay_;
 
   // Set afresh by each run.
   Index run_length_ = 0;

@@ -19,6 +19,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kReportName = "report.json";
+
 constexpr const char* kLockName = "lock";
 constexpr const char* kEarlierName = "earlier";
 

@@ -10,8 +10,6 @@
 
 namespace shardrun::cli {
 
-inline constexpr const char* kReportName = "report.json";
-
 /// Whether `path` is `folder` or inside it.
 bool lies_within(const std::string& path, const std::string& folder);
 

@@ -24,11 +24,9 @@ namespace {
 std::set<int> counts_in(const std::string& list) {
   std::set<int> counts;
   for (std::string_view rest = list; !rest.empty();) {
-    double count = 0;
-    if (!parse_number(trim(take_until(rest, ',')), count) || !(count >= 1 && count <= 1e6) ||
-        count != std::floor(count))
-      refuse("--ranks needs counts such as 1,2,4,8, not '{}'", excerpt(list));
-    counts.insert(static_cast<int>(count));
+    const Arguments one{{"ranks", std::string(trim(take_until(rest, ',')))}};
+    counts.insert(static_cast<int>(
+        one.resolve({count_option("ranks", "", "", 1, 1'000'000)}).get<Index>("ranks")));
   }
   return counts;
 }

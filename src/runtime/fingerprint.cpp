@@ -22,10 +22,8 @@ std::string describe(Context& context, const Array& array) {
                      });
                      context.advance(static_cast<double>(some.size()));
                    });
-  const auto total = fold_exact(context, std::vector{sum.load()},
-                                [](auto& into, const auto& other) { into[0] += other[0]; });
   return fmt::format("{} {} {:x}", array.dtype().name(), format_shape(array.shape()),
-                     fmt::join(total, ""));
+                     fold_count(context, sum.load()));
 }
 
 }  // namespace

@@ -38,7 +38,7 @@ void* find_gpu_symbol(const char* name) {
 }
 
 const GpuModule& gpu_module() {
-  return *gpu_entry<const GpuModule*()>("shardrun_gpu_module")();
+  return *GpuEntry<const GpuModule*()>{"shardrun_gpu_module"}();
 }
 
 }  // namespace shardrun
