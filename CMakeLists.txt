@@ -91,10 +91,10 @@ target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
 # With this pass, g++ copies every accumulator on each turn of the int8 loops.
 set_source_files_properties(jobs/search/cpu/kernels.cpp PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>)
-# These need only agree with the GPU within a tolerance, so they may fuse.
+# These need only be right within a tolerance, so they may fuse.
 # -fno-tree-ter keeps g++ from undoing the interleaving of their polynomials.
 set_source_files_properties(jobs/agents/cpu/engine.cpp jobs/tones/cpu/kernels.cpp
-  jobs/cholesky/cpu.cpp jobs/gaussian/cpu.cpp jobs/limber/cpu.cpp PROPERTIES
+  jobs/cholesky/cpu.cpp jobs/gaussian/cpu.cpp jobs/limber/cpu.cpp jobs/search/cpu/sieve.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=fast;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>")
 
 # Highway includes these again for each target, and Eigen's settings must stay its own.

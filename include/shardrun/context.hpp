@@ -97,6 +97,16 @@ class Context {
   void write(const std::string& name, Index first, std::span<const T> values) {
     write_bytes(name, first * kBytes<T>, std::as_bytes(values));
   }
+  /// Where to work out such values of a declared output: in their final place if that is this
+  /// rank's memory, which leaves `write` nothing to copy, and otherwise in `spare`.
+  template <class T>
+  T* place_for(const std::string& name, Index first, Index count, T* spare) {
+    std::byte* room =
+        is_root() && count > 0
+            ? outputs_.room_for(name, {first * kBytes<T>, (first + count) * kBytes<T>})
+            : nullptr;
+    return room != nullptr ? reinterpret_cast<T*>(room) : spare;
+  }
   [[nodiscard]] double write_seconds() const { return write_seconds_; }
 
   /// Values that last for one run. A checkpoint saves the root's, and restores them there.

@@ -43,15 +43,17 @@ template <class T, class Compute>
 void map(Context& context, const Blocks& blocks, const std::string& name, Index row_length,
          Compute&& compute) {
   const Index window = context.window_length(blocks, row_length * kBytes<T>);
-  std::vector<T> rows;
+  const Buffer<T> spare(window * row_length);
   map_windows(context, name, blocks, window, [&](Range own) {
-    rows.resize(own.size() * row_length);
-    context.parallel(own, blocks.block_length, context.resources().threads,
-                     [&](Range indices, int worker) {
-                       compute(indices, worker,
-                               std::span(rows).subspan((indices.begin - own.begin) * row_length,
-                                                       indices.size() * row_length));
-                     });
+    const Index count = own.size() * row_length;
+    const std::span<T> rows(context.place_for(name, own.begin * row_length, count, spare.data()),
+                            count);
+    context.parallel(
+        own, blocks.block_length, context.resources().threads, [&](Range indices, int worker) {
+          compute(
+              indices, worker,
+              rows.subspan((indices.begin - own.begin) * row_length, indices.size() * row_length));
+        });
     write_together<T>(context, name, own.begin * row_length, rows);
   });
 }

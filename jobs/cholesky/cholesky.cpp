@@ -19,27 +19,41 @@ template <class Out>
 class Window {
  public:
   Window() = default;
-  Window(Index matrices, Index length, int workers) : length_(length), values_(matrices * length) {
+  Window(const char* name, Index matrices, Index length, int workers)
+      : name_(name), length_(length), spare_(matrices * length) {
     for (int worker = 0; worker < workers && !kIsWide; ++worker) wide_.emplace_back(length);
   }
 
-  double* place(Index slot, int worker) const {
-    if constexpr (kIsWide) return values_.data() + slot * length_;
+  void open(Context& context, Range matrices) {
+    matrices_ = matrices;
+    values_ = context.place_for(name_, matrices.begin * length_, matrices.size() * length_,
+                                spare_.data());
+  }
+  double* place(Index matrix, int worker) const {
+    if constexpr (kIsWide) return row(matrix);
     return wide_[worker].data();
   }
-  void keep(Index slot, const double* placed) const {
-    if constexpr (!kIsWide) std::copy_n(placed, length_, values_.data() + slot * length_);
+  void keep(Index matrix, const double* placed) const {
+    if constexpr (!kIsWide) std::copy_n(placed, length_, row(matrix));
   }
-  void write(Context& context, const char* name, Range matrices) const {
-    write_together<Out>(context, name, matrices.begin * length_,
-                        {values_.data(), static_cast<std::size_t>(matrices.size() * length_)});
+  void write(Context& context) const {
+    write_together<Out>(context, name_, matrices_.begin * length_,
+                        {values_, static_cast<std::size_t>(matrices_.size() * length_)});
   }
 
  private:
   static constexpr bool kIsWide = std::is_same_v<Out, double>;
+
+  [[nodiscard]] Out* row(Index matrix) const {
+    return values_ + (matrix - matrices_.begin) * length_;
+  }
+
+  const char* name_ = "";
   Index length_ = 0;
-  Buffer<Out> values_;
+  Buffer<Out> spare_;
   std::vector<Buffer<double>> wide_;
+  Range matrices_;
+  Out* values_ = nullptr;
 };
 
 template <class Out>
@@ -64,8 +78,8 @@ class Cholesky final : public Job {
     const int threads = context.resources().threads;
     window_ =
         context.window_length(factoriser_->blocks(), sizes_.bytes_each() + 8 * sizes_.dims + 8);
-    factors_ = {window_, sizes_.dims * sizes_.dims, threads};
-    solutions_ = {window_, sizes_.dims * sizes_.columns, threads};
+    factors_ = {"factor", window_, sizes_.dims * sizes_.dims, threads};
+    solutions_ = {"solution", window_, sizes_.dims * sizes_.columns, threads};
     scratch_.resize(threads);
     diagonals_ = Buffer<double>(window_ * sizes_.dims);
   }
@@ -76,26 +90,27 @@ class Cholesky final : public Job {
     if (rhs_) context_.declare("solution", kDType<Out>, rhs_->shape());
     context_.begin_stage("cholesky", static_cast<double>(context_.findings().shard.size()));
     map_windows(context_, "matrices", factoriser_->blocks(), window_, [&](Range own) {
+      factors_.open(context_, own);
+      solutions_.open(context_, own);
       std::vector<double> logdets(own.size());
       const auto diagonal = [&](Index i) {
         return diagonals_.data() + (i - own.begin) * sizes_.dims;
       };
       const auto place = [&](Index i, int worker) {
-        return Solved{factors_.place(i - own.begin, worker),
-                      solutions_.place(i - own.begin, worker)};
+        return Solved{factors_.place(i, worker), solutions_.place(i, worker)};
       };
       const auto finish = [&](Index i, int /*worker*/, Solved solved) {
         logdets[i - own.begin] = log_determinant(i, solved.factor, diagonal(i));
-        factors_.keep(i - own.begin, solved.factor);
-        solutions_.keep(i - own.begin, solved.solution);
+        factors_.keep(i, solved.factor);
+        solutions_.keep(i, solved.solution);
       };
       factoriser_->solve(
           own, {[&](Index i, int worker) { return load(i, scratch_[worker], diagonal(i)); }, place,
                 finish});
       context_.advance(static_cast<double>(own.size()));
-      factors_.write(context_, "factor", own);
+      factors_.write(context_);
       write_together<double>(context_, "logdet", own.begin, logdets);
-      if (rhs_) solutions_.write(context_, "solution", own);
+      if (rhs_) solutions_.write(context_);
     });
   }
 

@@ -65,8 +65,9 @@ class Filter final : public Job {
         const Range blocks = blocks_of(rows);
         Kept kept;
         for (std::size_t c = 0; c < names_.size(); ++c) {
-          kept.emplace_back(buffers_[c].data(),
-                            (starts[blocks.end] - starts[blocks.begin]) * types_[c].bytes);
+          const Index first = starts[blocks.begin] * types_[c].bytes;
+          const Index bytes = starts[blocks.end] * types_[c].bytes - first;
+          kept.emplace_back(context_.place_for(names_[c], first, bytes, buffers_[c].data()), bytes);
         }
         if (!kept.back().empty())
           engine_->gather(rows, std::span(counts).subspan(blocks.begin, blocks.size()), kept);

@@ -42,7 +42,8 @@ std::byte* Store::reserve(Range bytes) const {
   // One call costs less than a fault on each page. Old kernels lack it, which does no harm.
   constexpr int kPopulateWrite = 23;
   const Index first = bytes.begin / kLargestPage * kLargestPage;
-  madvise(mapping_->writable() + first, bytes.end - first, kPopulateWrite);
+  // Much more than this would go to the disk as zeros, before it is filled.
+  madvise(mapping_->writable() + first, std::min(bytes.end - first, kKiB * kMiB), kPopulateWrite);
   return mapping_->writable() + bytes.begin;
 }
 

@@ -85,13 +85,14 @@ void Context::declare(const std::string& name, DType dtype, const Shape& shape) 
 void Context::write_bytes(const std::string& name, Index offset, std::span<const std::byte> bytes) {
   const Stopwatch watch;
   const Range all{offset, offset + std::ssize(bytes)};
-  if (std::byte* room = all.size() > 2 * kMiB ? outputs_.room_for(name, all) : nullptr) {
+  std::byte* room = all.empty() ? nullptr : outputs_.room_for(name, all);
+  if (room == nullptr) {
+    outputs_.write(name, offset, bytes);
+  } else if (room != bytes.data()) {
     // Most of the cost is the first touch of each huge page.
     parallel({0, all.size()}, 2 * kMiB, resources_.threads, [&](Range some, int /*worker*/) {
       std::copy_n(&bytes[some.begin], some.size(), room + some.begin);
     });
-  } else {
-    outputs_.write(name, offset, bytes);
   }
   if (checkpoint_ != nullptr && !bytes.empty())
     checkpoint_->log({Checkpoint::kOutputPrefix + name, offset, bytes});

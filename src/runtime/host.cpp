@@ -15,6 +15,7 @@
 
 #include "io/file.hpp"
 #include "io/text.hpp"
+#include "runtime/stopwatch.hpp"
 
 namespace shardrun {
 namespace {
@@ -93,10 +94,30 @@ void apply_limits(const fs::path& cgroup, Host& host) {
   }
 }
 
+/// Only the quota and the free memory are filled.
+Host read_limits(const std::string& root) {
+  Host host;
+  host.core_quota = CPU_SETSIZE;
+  host.free_memory = read_number(root + "/proc/meminfo", "MemAvailable:").value_or(kMiB) * kKiB;
+  for (const auto& cgroup : cgroup_folders(root)) apply_limits(cgroup, host);
+  return host;
+}
+
+/// Reading them takes longer than a small job does, so calls in quick succession share a reading.
+Host recent_limits() {
+  thread_local Host host = read_limits("");
+  thread_local Stopwatch age;
+  if (age.seconds() > 0.02) {
+    host = read_limits("");
+    age = {};
+  }
+  return host;
+}
+
 }  // namespace
 
 Host Host::inspect(const std::string& root) {
-  Host host;
+  Host host = root.empty() ? recent_limits() : read_limits(root);
   host.name = host_name();
 
   cpu_set_t allowed;
@@ -111,9 +132,6 @@ Host Host::inspect(const std::string& root) {
   for (int core = 0; core < CPU_SETSIZE; ++core) {
     if (CPU_ISSET(core, &allowed)) host.cores.push_back(core);
   }
-  host.core_quota = CPU_SETSIZE;
-  host.free_memory = read_number(root + "/proc/meminfo", "MemAvailable:").value_or(kMiB) * kKiB;
-  for (const auto& cgroup : cgroup_folders(root)) apply_limits(cgroup, host);
   if (root.empty()) apply_process_limits(host);
   return host;
 }
@@ -140,7 +158,11 @@ int slurm_cores_per_task() {
 }
 
 Index anonymous_memory() {
-  return read_number("/proc/self/status", "RssAnon:").value_or(0) * kKiB;
+  Index size = 0;
+  Index resident = 0;
+  Index of_files = 0;
+  std::ifstream("/proc/self/statm") >> size >> resident >> of_files;
+  return (resident - of_files) * getpagesize();
 }
 
 }  // namespace shardrun

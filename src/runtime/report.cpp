@@ -67,6 +67,7 @@ RankReport decode(const Json& json) {
 }  // namespace
 
 std::vector<RankReport> exchange_reports(Team& team, const RankReport& own) {
+  if (team.size() == 1) return {own};
   Json json = encode(own);
   json["method"] = own.findings.method;
   json["inputs"] = own.findings.inputs;

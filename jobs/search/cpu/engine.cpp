@@ -24,10 +24,14 @@ class CpuEngine final : public Engine {
     const Index memory = context.resources().memory;
     const Index dims = round_up(problem.dims(), kPartialSums);
     const auto threads = static_cast<Index>(context.team().max(context.resources().threads));
+    // The sieve pads the queries to a whole group.
+    has_sieve_ =
+        problem.dims() <= kMostScreenedDims && 32 * Sieve<T>::kGroup * dims * kBytes<T> <= memory;
     // A merge holds two lists and their union.
     const Index list_copies = context.team().size() > 1 ? 3 : 1;
     const Index query_bytes =
-        dims * (kBytes<double> + 1) + 256 + threads * Worker<T>::kBytesPerQuery +
+        dims * (kBytes<double> + 1 + (has_sieve_ ? kBytes<T> : 0)) + 256 +
+        threads * Worker<T>::kBytesPerQuery +
         list_copies * Selection::capacity_for(problem.keep.value_or(0)) * kBytes<Match>;
     const Index worker_bytes = Worker<T>::fixed_bytes(problem);
     const Index frame_bytes = 3 * dims * kBytes<T>;
@@ -68,7 +72,9 @@ class CpuEngine final : public Engine {
     const Index keep = problem_.keep.value_or(0);
     Selection selection(problem_, batch, std::min(keep, rows.size()),
                         collector ? &*collector : nullptr);
-    const Round round{batch, queries_, selection};
+    std::optional<Sieve<T>> sieve;
+    if (has_sieve_ && batch.count > 1) sieve.emplace(problem_, batch);
+    const Round<T> round{batch, queries_, sieve ? &*sieve : nullptr, selection};
     for (auto& worker : workers_) worker.begin(round);
     const Index kept = std::min(shard_.begin + kept_rows_, rows.end) - rows.begin;
     if (problem_.keep && kept > 0) {
@@ -137,9 +143,10 @@ class CpuEngine final : public Engine {
       workers_[worker].visit(rows, is_kept ? &coded : nullptr, queries);
       context_.advance(static_cast<double>(rows.size() * queries.size()));
     };
-    const Index slice = round_up(ceil_div(query_count, Index{4} * worker_count_), 4);
+    const Index slice = round_up(ceil_div(query_count, Index{4} * worker_count_), Sieve<T>::kGroup);
     const bool codes_again = fitted_ && kept_rows_ < shard_.size();
-    if (all.size() * problem_.dims() <= kSmallShardValues && slice >= 16 && !codes_again) {
+    if (all.size() * problem_.dims() <= kSmallShardValues &&
+        query_count > Index{48} * worker_count_ && !codes_again) {
       context_.parallel({0, query_count}, slice, worker_count_, [&](Range queries, int worker) {
         for_pieces(all, block, [&](Range rows) { visit(rows, queries, worker); });
       });
@@ -161,6 +168,7 @@ class CpuEngine final : public Engine {
   Index code_budget_ = 0;
   Index most_queries_ = 1;
   int worker_count_ = 1;
+  bool has_sieve_ = false;
 
   std::unique_ptr<FittedFrame<T>> fitted_;
   std::vector<Worker<T>> workers_;

@@ -1,4 +1,4 @@
-// One thread's share of a search: scanning, coding and screening blocks of rows.
+// One thread's share of a search: coding and screening blocks of rows, or else scanning them.
 #pragma once
 
 #include <algorithm>
@@ -6,8 +6,7 @@
 #include <cmath>
 #include <vector>
 
-#include "search/cpu/kernels.hpp"
-#include "search/cpu/selection.hpp"
+#include "search/cpu/scanner.hpp"
 #include "search/frame.hpp"
 #include "shardrun/buffer.hpp"
 
@@ -34,24 +33,16 @@ class CodeStore {
   CodedRows rows_{};
 };
 
-/// What the workers share during one batch.
-struct Round {
-  const Batch& batch;
-  const CodedQueries& coded;
-  Selection& selection;
-};
-
 template <class T>
 class alignas(64) Worker {
  public:
   /// `frame` is null for a plain scan. Beyond `fixed_bytes`, the worker uses `spare_bytes`.
   Worker(int number, const Problem& problem, const Frame<T>* frame, Index spare_bytes)
-      : number_(number),
+      : scanner_(number, problem),
         problem_(problem),
         frame_(frame),
         dims_(problem.dims()),
-        most_waiting_(std::max<Index>(spare_bytes / kBytes<Candidate>, Hits::kEnough)),
-        scan_rows_(std::clamp<Index>(16 * kKiB / kBytes<T> / dims_, kRowsPerCoding, kRowGrain)) {}
+        most_waiting_(std::max<Index>(spare_bytes / kBytes<Candidate>, Hits::kEnough)) {}
 
   static Index fixed_bytes(const Problem& problem) {
     const Index dims = round_up(problem.dims(), kPartialSums);
@@ -62,37 +53,37 @@ class alignas(64) Worker {
            kRowGrain * CodeStore::row_bytes(dims, kMostTerms) +
            4 * Hits::kEnough * kBytes<Candidate>;
   }
-  static constexpr Index kBytesPerQuery = sizeof(double) + sizeof(float);
+  static constexpr Index kBytesPerQuery =
+      sizeof(double) + sizeof(float) + Scanner<T>::kBytesPerQuery;
 
-  void begin(const Round& round) {
+  void begin(const Round<T>& round) {
     round_ = &round;
-    rescored_ = 0;
+    scanner_.begin(round);
     dense_streak_ = 0;
-    blocks_to_scan_ = 0;
+    detour_blocks_ = 0;
     bars_.assign(round.batch.count, NAN);
     cuts_.resize(round.batch.count);
   }
 
   /// Deals with one block for some of the queries. `coded` is null unless its codes are kept.
   void visit(Range rows, const CodedRows* coded, Range queries) {
-    if (frame_ == nullptr || blocks_to_scan_-- > 0) return scan(rows, queries);
-    const Index before = rescored_ + std::ssize(waiting_);
-    for (Index query = queries.begin; query < queries.end; ++query) refresh(query);
-    if (coded != nullptr) {
-      screen(*coded, rows.begin, queries);
-    } else {
-      if (passing_.rows().rows == 0) {
-        passing_ = CodeStore(kRowGrain, dims_, frame_->term_count(), kernels_.strip_rows());
-      }
-      for_pieces(rows, kRowGrain, [&](Range piece) {
-        code(piece, passing_.rows());
-        screen(passing_.rows(), piece.begin, queries);
-      });
+    const auto [usual, detour] = ways(coded != nullptr, queries);
+    const bool is_detour = detour_blocks_-- > 0;
+    const Way way = is_detour ? detour : usual;
+    const Index before = scanner_.scored() + std::ssize(waiting_);
+    if (way == Way::Scan) return scanner_.scan(rows, queries);
+    way == Way::Sift ? scanner_.sift(rows, queries) : screen_block(rows, coded, queries);
+
+    // While the usual way lets much through, it is tried again ever more rarely.
+    const Index passed = scanner_.scored() + std::ssize(waiting_) - before;
+    const Index pairs = rows.size() * queries.size();
+    if (is_detour) {
+      if (way == Way::Screen && 3 * passed > pairs) detour_blocks_ = 0;
+      return;
     }
-    // Where the screen lets much through, a scan is faster; try the screen again ever more rarely.
-    const Index passed = rescored_ + std::ssize(waiting_) - before;
-    dense_streak_ = 3 * passed > rows.size() * queries.size() ? std::min(dense_streak_ + 1, 7) : 0;
-    blocks_to_scan_ = (1 << dense_streak_) / 2 - 1;
+    const Index one_in = detour == Way::Scan ? 3 : 10;
+    dense_streak_ = one_in * passed > pairs ? std::min(dense_streak_ + 1, 7) : 0;
+    detour_blocks_ = (1 << dense_streak_) / 2 - 1;
   }
 
   /// Starts the bars at the worst of K promising rows. From nothing, the first few thousand rows
@@ -112,7 +103,7 @@ class alignas(64) Worker {
         if (own[needed - 1].bound < -FLT_MAX / 2) continue;  // Too few rows may match.
         double bar = INFINITY;
         for (const Hit& hit : own.first(needed))
-          bar = std::min(bar, merit_of(query, first_row + hit.row));
+          bar = std::min(bar, scanner_.merit_of(query, first_row + hit.row));
         round_->selection.raise_bar(query, bar);
       }
     });
@@ -122,7 +113,7 @@ class alignas(64) Worker {
   Index finish() {
     drop_outdone();
     rescore(waiting_);
-    return rescored_;
+    return scanner_.scored();
   }
 
   /// Checks and codes `rows` into `coded`.
@@ -132,18 +123,13 @@ class alignas(64) Worker {
     };
     coordinates_.resize((kRowsPerCoding + 1) * round_up(dims_, kPartialSums));
     for_pieces(rows, kRowsPerCoding, [&](Range piece) {
-      const auto values = problem_.gallery.read(piece, scratch_);
-      problem_.read_allowed(piece, allowed_);
-      if (needs_squares()) {
-        kernels_.squares(values.data(), dims_, std::span(squares_).first(piece.size()));
-        check_squares(piece, values);
-      }
-      kernels_.code(*frame_, values.data(), std::span(squares_).first(piece.size()), coded,
+      const auto& read = scanner_.read(piece, true);
+      kernels_.code(*frame_, read.values.data(), std::span(read.squares).first(piece.size()), coded,
                     piece.begin - rows.begin, coordinates_.data());
       for (Index i = 0; i < piece.size(); ++i) {
         const Index slot = piece.begin - rows.begin + i;
-        if (coded.terms_of(slot)[kError * coded.strip_rows] == INFINITY) check(piece, values, i);
-        if (allowed_[i] == 0) exclude(slot);
+        if (coded.terms_of(slot)[kError * coded.strip_rows] == INFINITY) scanner_.check(i);
+        if (read.allowed[i] == 0) exclude(slot);
       }
     });
     for (Index slot = rows.size(); slot < coded.rows; ++slot) exclude(slot);
@@ -156,70 +142,29 @@ class alignas(64) Worker {
     float bound;
   };
 
-  void check(Range rows, std::span<const T> values, Index i) const {
-    problem_.check_rows(problem_.gallery, rows.begin + i, values.subspan(i * dims_, dims_));
+  enum class Way : std::uint8_t { Scan, Sift, Screen };
+
+  /// The quickest way while few pairs pass, and the way to take while many do.
+  [[nodiscard]] std::pair<Way, Way> ways(bool has_codes, Range queries) const {
+    // Coding a row costs about as much as sifting it for so many queries.
+    constexpr Index kMostSifted = 2 * Sieve<T>::kGroup;
+    const Way plain = round_->sieve != nullptr ? Way::Sift : Way::Scan;
+    if (frame_ == nullptr) return {plain, Way::Scan};
+    // The screen is centred, so it stays selective where an offset blunts the sieve.
+    if (plain == Way::Sift && !has_codes && queries.size() <= kMostSifted)
+      return {plain, Way::Screen};
+    return {Way::Screen, plain};
   }
 
-  /// A float32 row can be bad only through NaN or infinity, which other results show at no cost.
-  [[nodiscard]] bool needs_squares() const {
-    return problem_.metric == Metric::Cosine || sizeof(T) == sizeof(double);
-  }
-
-  void check_squares(Range rows, std::span<const T> values) const {
-    for (Index i = 0; i < rows.size(); ++i) {
-      if (!(squares_[i] > 1e-130 && squares_[i] < 1e130)) check(rows, values, i);
-    }
-  }
-
-  void scan(Range rows, Range queries) {
-    const Batch& batch = round_->batch;
-    std::array<double, kRowGrain> sums{};
-    for_pieces(rows, scan_rows_, [&](Range piece) {
-      const auto values = problem_.gallery.read(piece, scratch_);
-      problem_.read_allowed(piece, allowed_);
-      for (Index query = queries.begin; query < queries.end; ++query) {
-        const bool takes_squares = query == queries.begin && needs_squares();
-        kernels_.sums(problem_.metric, batch.query(query), values.data(), dims_,
-                      std::span(sums).first(piece.size()),
-                      takes_squares ? squares_.data() : nullptr);
-        if (takes_squares) check_squares(piece, values);
-        const double bar = round_->selection.bar(query);
-        for (Index i = 0; i < piece.size(); ++i) {
-          if (surely_below(problem_.metric, sums[i], batch.squares[query], squares_[i], bar))
-            continue;
-          if (!std::isfinite(sums[i])) check(piece, values, i);
-          if (allowed_[i] == 0) continue;
-          offer({query,
-                 merit_from_sums(problem_.metric, sums[i], batch.squares[query], squares_[i]),
-                 piece.begin + i});
-        }
-      }
+  void screen_block(Range rows, const CodedRows* coded, Range queries) {
+    for (Index query = queries.begin; query < queries.end; ++query) refresh(query);
+    if (coded != nullptr) return screen(*coded, rows.begin, queries);
+    if (passing_.rows().rows == 0)
+      passing_ = CodeStore(kRowGrain, dims_, frame_->term_count(), kernels_.strip_rows());
+    for_pieces(rows, kRowGrain, [&](Range piece) {
+      code(piece, passing_.rows());
+      screen(passing_.rows(), piece.begin, queries);
     });
-    rescored_ += rows.size() * queries.size();
-  }
-
-  /// Spares most rows the root and the division. False if `sum` is not finite.
-  static bool surely_below(Metric metric, double sum, double query_square, double row_square,
-                           double bar) {
-    constexpr double kSafe = 1 + 0x1p-40;
-    if (metric == Metric::Dot) return sum < bar && sum >= -DBL_MAX;
-    if (metric == Metric::L2) return sum > bar * bar * kSafe + DBL_MIN && sum <= DBL_MAX;
-    return bar > 0 &&
-           sum * std::abs(sum) * kSafe + DBL_MIN < bar * bar * (query_square * row_square) &&
-           sum >= -DBL_MAX;
-  }
-
-  double merit_of(Index query, Index row) {
-    const T* values = problem_.gallery.read({row, row + 1}, scratch_).data();
-    double sum = 0;
-    double square = 0;
-    kernels_.sums(problem_.metric, round_->batch.query(query), values, dims_, {&sum, 1},
-                  problem_.metric == Metric::Cosine ? &square : nullptr);
-    return merit_from_sums(problem_.metric, sum, round_->batch.squares[query], square);
-  }
-
-  void offer(const Match& match) {
-    if (match.merit >= round_->selection.bar(match.query)) round_->selection.offer(number_, match);
   }
 
   void refresh(Index query) {
@@ -269,39 +214,36 @@ class alignas(64) Worker {
         problem_.gallery.prefetch(candidates[at + kAhead].row);
       if (at < 0 || candidates[at].bound < cuts_[candidates[at].query]) continue;
       const auto [row, query, bound] = candidates[at];
-      offer({query, merit_of(query, row), row});
+      scanner_.score(query, row);
       refresh(query);
-      ++rescored_;
     }
     candidates.clear();
   }
 
-  int number_;
+  Scanner<T> scanner_;
   const Problem& problem_;
   const Frame<T>* frame_;
   const Kernels<T>& kernels_ = best_kernels<T>();
   Index dims_;
   std::size_t most_waiting_;
-  Index scan_rows_;
+
   /// A small gallery is in the cache anyway.
   bool fetches_ahead_ = problem_.gallery.size() > kMiB;
 
-  std::vector<T> scratch_;
   std::vector<T> coordinates_;
-  std::array<double, kRowGrain> squares_{};
-  std::array<std::uint8_t, kRowGrain> allowed_{};
+
   CodeStore passing_;
 
-  const Round* round_ = nullptr;
+  const Round<T>* round_ = nullptr;
   /// The bar that each query's cut was made for.
   std::vector<double> bars_;
   std::vector<float> cuts_;
   Hits hits_{};
   std::vector<Candidate> urgent_;
   std::vector<Candidate> waiting_;
-  Index rescored_ = 0;
+
   int dense_streak_ = 0;
-  Index blocks_to_scan_ = 0;
+  Index detour_blocks_ = 0;
 };
 
 }  // namespace shardrun::search

@@ -1,4 +1,5 @@
-// The screen never drops a true match: every pair's bound reaches the cut for its own exact merit.
+// Neither screen nor sieve drops a true match: every pair's bound reaches the cut for its own exact
+// merit.
 #include <gtest/gtest.h>
 
 #include <numeric>
@@ -14,6 +15,7 @@ using namespace search;
 
 constexpr Index kRows = 128;
 constexpr Index kQueries = 7;
+constexpr Index kSifted = 13;
 
 struct Trial {
   Matrix gallery;
@@ -114,6 +116,50 @@ void check_simd_kernels(const Trial& trial) {
     }
   }
   EXPECT_EQ(seen, kRows * kQueries);
+}
+
+/// With each pair's own merit as the bar, the pair passes. Returns the count of all that pass.
+template <class T>
+Index check_sieve(const Trial& trial, Index query_count) {
+  const Problem problem = problem_of<T>(trial);
+  Batch batch{query_count, problem.dims(), trial.queries.values, {}, {}};
+  for (Index query = 0; query < query_count; ++query)
+    batch.squares.push_back(squared_length(batch.query(query), problem.dims()));
+  const Sieve<T> sieve(problem, batch);
+  std::vector<T> scratch;
+  SiftedRows<T> rows{};
+  sieve.measure(problem.gallery.read({0, kSifted}, scratch), rows);
+  Index passed = 0;
+  for (Index row = 0; row < kSifted; ++row) {
+    typename Sieve<T>::Cuts cuts{};
+    for (Index query = 0; query < query_count; ++query)
+      sieve.set_cut(query, trial.merit_of(query, row), cuts);
+    const auto masks = sieve.sift(rows, 0, cuts);
+    for (Index query = 0; query < query_count; ++query) {
+      EXPECT_EQ(masks[query] >> row & 1U, 1) << "query " << query << ", row " << row;
+      passed += std::popcount(masks[query]);
+    }
+  }
+  return passed;
+}
+
+TEST(SearchSieve, PassesEveryRowThatReachesTheBar) {
+  for (std::uint64_t seed = 0; seed < 600; ++seed) {
+    SCOPED_TRACE(seed);
+    const Trial singles = draw_trial<float>(seed);
+    const Trial doubles = draw_trial<double>(seed);
+    for_each_simd_target([&] {
+      check_sieve<float>(singles, seed % 2 == 0 ? 2 : kQueries);
+      check_sieve<double>(doubles, seed % 2 == 0 ? kQueries : 2);
+    });
+  }
+}
+
+TEST(SearchSieve, PassesNoOtherRowOfPlainData) {
+  for (const int metric : {0, 1, 2}) {
+    const Trial trial{random_matrix(kRows, 20, 1), random_matrix(kQueries, 20, 2), metric};
+    EXPECT_EQ(check_sieve<float>(trial, kQueries), kQueries * kSifted * (kSifted + 1) / 2);
+  }
 }
 
 TEST(SearchBound, HoldsInThePlainLoopsThatTheGpuRuns) {

@@ -105,7 +105,7 @@ TEST(Search, IsExactOnEveryStyleOfData) {
     expect_exact(c);
     c.top.reset();
     c.threshold_place = 20;
-    c.methods = {"screen"};
+    c.methods = {"scan", "screen"};
     expect_exact(c);
   }
 }
@@ -166,6 +166,15 @@ TEST(Search, IsExactOnAnyNumberOfThreads) {
       c.methods = {"auto"};
       expect_exact(c);
     }
+  }
+}
+
+/// The gallery is too large for its codes to be kept, and the offset makes the sieve give way.
+TEST(Search, IsExactForAFewQueriesInOnePass) {
+  for (const auto& [queries, name] : {std::pair(18, "normal"), std::pair(6, "large offset")}) {
+    Case c = plain(4200, 250, queries, style(name));
+    c.methods = {"auto"};
+    expect_exact(c);
   }
 }
 
