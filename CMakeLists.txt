@@ -102,7 +102,7 @@ set_source_files_properties(src/cpu/elementary.cpp src/cpu/simd.cpp src/io/half.
   jobs/gaussian/spectrum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Loaded only for an HDF5 file, because its libraries would slow every start.
-find_package(HDF5 1.10 COMPONENTS C)
+find_package(HDF5 1.10.5 COMPONENTS C)
 if(HDF5_FOUND)
   add_library(shardrun_hdf5 MODULE src/hdf5/chunks.cpp src/hdf5/places.cpp src/hdf5/reader.cpp)
   target_compile_definitions(shardrun_hdf5 PRIVATE H5Dread_chunk_vers=1)

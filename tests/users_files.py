@@ -126,6 +126,8 @@ class UsersFiles(unittest.TestCase):
             "gzip": {"compression": "gzip"},
             "shuffled": {"compression": "gzip", "shuffle": True},
             "only shuffled": {"shuffle": True},
+            "large": {"chunks": (1600, 1000), "compression": 1, "shuffle": True},
+            "padded": {"chunks": (200, 9000), "maxshape": (None, None), "compression": 1},
             "checksummed": {"fletcher32": True},
         }
         for version in ("earliest", "v110"):

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -156,6 +157,14 @@ class Array {
   }
   [[nodiscard]] std::vector<double> finite_values() const { return finite_values({0, size()}); }
 
+  /// Like `elements`, but it refuses NaN and infinity.
+  template <class T>
+  std::span<const T> finite_elements(Range range, std::vector<T>& scratch) const {
+    const auto found = elements(range, scratch);
+    require_finite(range.begin, found);
+    return found;
+  }
+
   void copy_to(Source::Destination destination) const {
     if (size() > 0) source_->copy({0, size()}, destination);
   }
@@ -178,6 +187,10 @@ class Array {
                      "remove or replace it");
     }
   }
+  /// Refuses the first of `values`, which start at element `first`, whose place there fails
+  /// `holds`.
+  void require_each(Index first, std::span<const double> values, const std::string& remedy,
+                    const std::function<bool(Index)>& holds) const;
   [[noreturn]] void refuse_value(Index element, const std::string& value,
                                  const std::string& remedy) const;
 

@@ -44,8 +44,10 @@ class FileChunks final : public Chunks {
                                         std::as_bytes(std::span(places)));
                           });
     if (filters_.empty()) return;
+    constexpr Index kMostPages = 64 * kKiB;
+    const Index in_page = std::max(ceil_div(256 * kKiB, chunk_bytes_), ceil_div(count, kMostPages));
     unpacked_ = Pages::even(
-        file_, count, ceil_div(256 * kKiB, chunk_bytes_), chunk_bytes_,
+        file_, count, in_page, chunk_bytes_,
         [this](Index /*page*/, Range chunks, const Store& store) { unpack(chunks, store); });
   }
 
@@ -71,13 +73,17 @@ class FileChunks final : public Chunks {
   }
 
   void unpack(Range chunks, const Store& store) const {
-    const auto room = std::make_unique_for_overwrite<std::byte[]>(filters_.size() * chunk_bytes_);
+    // Every thread may be here at once, so a large chunk must take no working memory.
+    const Index needed = std::ssize(filters_) * chunk_bytes_;
+    const auto on_disk = needed > 2 * kMiB ? std::make_unique<Store>(needed) : nullptr;
+    const auto in_memory = std::make_unique_for_overwrite<std::byte[]>(on_disk ? 0 : needed);
+    std::byte* room = on_disk ? on_disk->reserve({0, needed}) : in_memory.get();
     Index offset = chunks.begin * chunk_bytes_;
     for (const ChunkPlace& place : places(chunks)) {
       auto bytes = file_->bytes().subspan(place.stored.begin, place.stored.size());
       for (std::size_t filter = filters_.size(); filter-- > 0;) {
         if ((place.skipped_filters >> filter & 1U) != 0) continue;
-        const std::span<std::byte> undone(&room[filter * chunk_bytes_], chunk_bytes_);
+        const std::span<std::byte> undone(room + filter * chunk_bytes_, chunk_bytes_);
         if (filters_[filter] == H5Z_FILTER_DEFLATE) {
           if (!inflate(Wrapper::Zlib, bytes, undone)) refuse_damage();
         } else {
@@ -130,6 +136,12 @@ std::shared_ptr<const Chunks> find_chunks(const std::string& name, hid_t dataset
   hsize_t written = 0;
   checked(H5Dget_num_chunks(dataset, space, &written), name);
   if (written != static_cast<hsize_t>(element_count(found.grid))) return nullptr;
+  // Chunks are unpacked whole, and those of a dataset that may grow can be mostly padding.
+  const auto padded =
+      static_cast<double>(written) * static_cast<double>(claimed_bytes(name, layout.dtype, chunk));
+  if (!filters.empty() &&
+      padded > static_cast<double>(2 * element_count(layout.shape) * layout.dtype.bytes + 4 * kMiB))
+    return nullptr;
   checked(H5Rcreate(&found.reference, dataset, ".", H5R_OBJECT, -1), name);
   return std::make_shared<const FileChunks>(found, layout.dtype, std::move(filters));
 }

@@ -7,7 +7,7 @@
 
 namespace shardrun {
 
-/// Null if some chunks were never written, or a filter other than gzip and shuffle is in use.
+/// Null where the library must do it: for unwritten chunks, or a filter but gzip and shuffle.
 /// The caller has the `Turn`.
 std::shared_ptr<const Chunks> find_chunks(const std::string& name, hid_t dataset,
                                           const std::shared_ptr<const Mapping>& file,

@@ -4,9 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-
 #include <cmath>
-
 #include <functional>
 #include <numeric>
 
@@ -88,6 +86,13 @@ void Array::prefetch(Index row) const {
   if (data == nullptr) return;
   const Index bytes = std::min(row_length_ * dtype_.bytes, 2 * kKiB);
   for (Index at = 0; at < bytes; at += kCacheLine) __builtin_prefetch(data + at);
+}
+
+void Array::require_each(Index first, std::span<const double> values, const std::string& remedy,
+                         const std::function<bool(Index)>& holds) const {
+  for (Index i = 0; i < std::ssize(values); ++i) {
+    if (!holds(i)) refuse_value(first + i, fmt::format("{}", values[i]), remedy);
+  }
 }
 
 void Array::refuse_value(Index element, const std::string& value, const std::string& remedy) const {

@@ -3,8 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
-#include <optional>
 
 #include "io/dialect.hpp"
 #include "io/formats.hpp"
@@ -16,14 +14,6 @@ namespace shardrun {
 namespace {
 
 constexpr std::size_t kPageBytes = 128 * kKiB;
-
-template <class T>
-std::optional<T> parse_whole(std::string_view field) {
-  if (field.starts_with('+') && !field.starts_with("+-")) field.remove_prefix(1);
-  T value = 0;
-  const auto [end, error] = std::from_chars(field.begin(), field.end(), value);
-  return error == std::errc() && end == field.end() ? std::optional(value) : std::nullopt;
-}
 
 class TextRows {
  public:

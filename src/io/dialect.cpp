@@ -1,7 +1,7 @@
 #include "io/dialect.hpp"
 
 #include <algorithm>
-#include <charconv>
+#include <set>
 
 #include "io/text.hpp"
 #include "shardrun/error.hpp"
@@ -13,10 +13,6 @@ namespace {
 constexpr std::size_t kSampleLines = 32;
 constexpr std::size_t kMostColumns = 1 << 20;
 constexpr auto kNone = std::string_view::npos;
-
-bool is_digit(char letter) {
-  return letter >= '0' && letter <= '9';
-}
 
 /// Whether a field that is not a number was meant as one, or stands for a missing one.
 bool resembles_number(std::string_view field) {
@@ -48,17 +44,26 @@ bool is_spoilt(std::string_view line) {
 }
 
 bool parse_range(std::string_view text, Range& range) {
-  const auto whole = [](std::string_view digits, Index& value) {
-    std::int32_t parsed = -1;
-    const auto* end = std::from_chars(digits.begin(), digits.end(), parsed).ptr;
-    value = parsed;
-    return end == digits.end() && parsed >= 0;
-  };
   const std::size_t dash = text.find('-');
-  const bool parsed = whole(text.substr(0, dash), range.begin) &&
-                      whole(dash == kNone ? text : text.substr(dash + 1), range.end);
-  ++range.end;
-  return parsed;
+  const auto first = parse_whole<std::int32_t>(text.substr(0, dash));
+  const auto last = dash == kNone ? first : parse_whole<std::int32_t>(text.substr(dash + 1));
+  range = {first.value_or(0), Index{last.value_or(0)} + 1};
+  return first && last;
+}
+
+/// Whether runs of tabs only line the columns up, and do not hold empty cells.
+bool tabs_align(std::span<const std::string_view> lines, bool counts_columns) {
+  std::set<std::vector<bool>> patterns;
+  for (std::string_view line : lines) {
+    std::vector<bool> is_empty(1, true);
+    for (const char letter : line.substr(0, kMiB)) {
+      if (letter == '\t') is_empty.push_back(true);
+      if (letter != '\t' && letter != ' ') is_empty.back() = false;
+    }
+    if (is_empty.size() > 1) patterns.insert(is_empty);
+  }
+  const auto is_uneven = [&](const auto& one) { return one.size() != patterns.begin()->size(); };
+  return std::ranges::any_of(patterns, is_uneven) || (patterns.size() == 1 && !counts_columns);
 }
 
 }  // namespace
@@ -93,7 +98,7 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
   };
   while (!has_digit(lines.back()) && std::any_of(lines.begin(), lines.end(), has_digit))
     lines.pop_back();
-  choose_separator(lines);
+  choose_separator(lines, !selector.empty());
 
   std::vector<std::string_view> last;
   std::vector<std::string_view> fields;
@@ -105,7 +110,8 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
     first_line_ = starts[first_row + 1].line;
     if (!is_header(fields, last)) break;
     // Below the names, a line of words may give units. Anything else is a spoilt row.
-    if (header.size() == last.size() && !header.back().empty() && is_spoilt(lines[first_row]))
+    if (header.size() == last.size() && !header.back().empty() &&
+        (is_spoilt(lines[first_row]) || has_only_labels(fields, last)))
       break;
     // Of a title, names and units, the names are the first line that fills the most cells.
     const auto filled = [&](const std::vector<std::string_view>& cells) {
@@ -124,7 +130,9 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
   }
   cursor = starts[first_row];
 
-  field_count_ = std::ssize(fields);
+  // The first row may lack its last value, and is then refused as too short.
+  field_count_ =
+      std::ssize(header.size() == last.size() && fields.size() < last.size() ? last : fields);
   select(selector, header);
   if (!names_.empty()) names_ = {names_.begin() + columns_.begin, names_.begin() + columns_.end};
   if (decimal_comma_) settle_commas(cursor);
@@ -134,7 +142,7 @@ Dialect::Dialect(std::string path, const std::string& selector, TextCursor& curs
   }
 }
 
-void Dialect::choose_separator(const std::vector<std::string_view>& lines) {
+void Dialect::choose_separator(const std::vector<std::string_view>& lines, bool has_selector) {
   // The last line is the one least likely to be a title.
   std::string bare;
   bool quoted = false;
@@ -146,7 +154,7 @@ void Dialect::choose_separator(const std::vector<std::string_view>& lines) {
   if (has(";")) {
     separator_ = ';';
   } else if (has("\t") && !has(",\t")) {
-    separator_ = has("\t\t") && !has(",") ? ' ' : '\t';
+    separator_ = has("\t\t") && !has(",") && tabs_align(lines, has_selector) ? ' ' : '\t';
   } else if (has(",")) {
     separator_ = ',';
   } else if (has("|")) {
@@ -192,13 +200,24 @@ bool Dialect::to_number(std::string_view field, double& value) const {
   return parse_number(pointed, value);
 }
 
+bool Dialect::is_value(std::string_view field) const {
+  double ignored = 0;
+  return to_number(field, ignored) || resembles_number(field);
+}
+
+/// Whether its words all stand where a row has words too, so that it is a row with no values.
+bool Dialect::has_only_labels(const std::vector<std::string_view>& fields,
+                              const std::vector<std::string_view>& row) const {
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (!fields[i].empty() && (i >= row.size() || is_value(row[i]))) return false;
+  }
+  return true;
+}
+
 bool Dialect::is_header(const std::vector<std::string_view>& fields,
                         const std::vector<std::string_view>& below) const {
-  const auto is_value = [&](std::string_view field) {
-    double ignored = 0;
-    return to_number(field, ignored) || resembles_number(field);
-  };
-  if (std::none_of(fields.begin(), fields.end(), is_value)) return true;
+  if (std::ranges::none_of(fields, [&](std::string_view field) { return is_value(field); }))
+    return true;
   // A title such as "Run 7" has words where the rows have numbers, and another length.
   if (fields.size() != below.size()) {
     return !is_value(fields.front()) && !fields.front().empty() && is_value(below.front());

@@ -43,7 +43,10 @@ class Dialect {
  private:
   void split(std::string_view content, std::vector<std::string_view>& fields) const;
   bool to_number(std::string_view field, double& value) const;
-  void choose_separator(const std::vector<std::string_view>& lines);
+  [[nodiscard]] bool is_value(std::string_view field) const;
+  [[nodiscard]] bool has_only_labels(const std::vector<std::string_view>& fields,
+                                     const std::vector<std::string_view>& row) const;
+  void choose_separator(const std::vector<std::string_view>& lines, bool has_selector);
   [[nodiscard]] bool is_header(const std::vector<std::string_view>& fields,
                                const std::vector<std::string_view>& below) const;
   void select(const std::string& selector, const std::vector<std::string_view>& header);

@@ -33,6 +33,15 @@ std::string beside_library(const char* name) {
   return std::filesystem::path(library.dli_fname).replace_filename(name);
 }
 
+void sync_to_disk(const std::string& path) {
+  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  // Some file systems cannot do it for a folder, and some folders may be written but not read.
+  const bool is_done = descriptor < 0 ? errno == EACCES : fsync(descriptor) == 0 || errno == EINVAL;
+  const std::string cause = system_message();
+  if (descriptor >= 0) ::close(descriptor);
+  if (!is_done) fail("cannot write {}: {}", path, cause);
+}
+
 File File::for_reading(const std::string& path) {
   // O_NONBLOCK, or opening a pipe would wait for its writer.
   File file(::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path);

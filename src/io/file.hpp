@@ -20,6 +20,9 @@ std::string host_name();
 /// The path of a module that is installed in libshardrun's own folder.
 std::string beside_library(const char* name);
 
+/// Waits until a file or folder would outlast a crash of the machine.
+void sync_to_disk(const std::string& path);
+
 class File {
  public:
   /// Refuses anything but a readable regular file.

@@ -7,6 +7,18 @@
 namespace shardrun {
 namespace {
 
+template <class T>
+void copy_part(const Array& part, Index first, std::span<T> out) {
+  part.copy_to(first, out);
+  if constexpr (std::is_same_v<T, std::uint64_t>) {
+    for (Index i = 0; i < std::ssize(out) && part.dtype().kind == 'i'; ++i) {
+      if (const auto value = static_cast<Index>(out[i]); value < 0)
+        part.refuse_value(first + i, std::to_string(value),
+                          "another of the files is uint64, so save them all in one type");
+    }
+  }
+}
+
 class JoinedSource final : public Source {
  public:
   JoinedSource(std::vector<Array> parts, DType dtype)
@@ -32,12 +44,13 @@ class JoinedSource final : public Source {
       std::visit(
           [&, &part = *part, first = first]<class T>(std::span<T> out) {
             if constexpr (!std::is_same_v<T, std::byte>) {
-              part.copy_to(first, out.subspan(done, count));
+              copy_part(part, first, out.subspan(done, count));
             } else if (part.dtype() == dtype_) {
               part.copy_to(first, out.subspan(done * dtype_.bytes, count * dtype_.bytes));
             } else {
               with_compute_type(dtype_, [&]<class Common>(Common /*type*/) {
-                part.copy_to(first, std::span(reinterpret_cast<Common*>(out.data()) + done, count));
+                copy_part(part, first,
+                          std::span(reinterpret_cast<Common*>(out.data()) + done, count));
               });
             }
           },
@@ -66,6 +79,8 @@ DType common_type(const std::vector<Array>& parts) {
   for (const DType whole : {kDType<std::int32_t>, kDType<Index>, kDType<std::uint64_t>}) {
     if (all([&](DType dtype) { return dtype.converts_to(whole); })) return whole;
   }
+  // A float would round identifiers, so signed parts are taken as they come, and checked when read.
+  if (all([](DType dtype) { return dtype.kind != 'f'; })) return kDType<std::uint64_t>;
   return all([](DType dtype) { return dtype.fits_float(); }) ? kDType<float> : kDType<double>;
 }
 

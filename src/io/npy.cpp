@@ -44,9 +44,8 @@ struct Header {
     while (!trim(rest).empty()) {
       std::string_view item = trim(take_until(rest, ','));
       if (item.ends_with('L')) item.remove_suffix(1);  // Python 2 wrote long integers so.
-      Index length = -1;
-      const auto* end = std::from_chars(item.begin(), item.end(), length).ptr;
-      if (end != item.end() || length < 0) damaged();
+      const Index length = parse_whole<Index>(item).value_or(-1);
+      if (length < 0) damaged();
       shape.push_back(length);
     }
     return shape;
@@ -90,10 +89,7 @@ NpyHeader read_npy_header(const std::string& name, std::string_view start, Index
                   static_cast<Index>(header_start + header_length)};
   const Index bytes = claimed_bytes(name, dtype, found.shape);
   const Index data = file_bytes - found.data_offset;
-  if (bytes > data) {
-    refuse("{} is truncated: {} {} needs {} bytes and it has {}; copy or save it again", name,
-           dtype.name(), format_shape(found.shape), bytes, data);
-  }
+  require_whole(name, dtype, found.shape, data);
   if (bytes < data)
     refuse("{} has {} bytes after its {} array; save one array in each file", name, data - bytes,
            format_shape(found.shape));

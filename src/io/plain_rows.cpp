@@ -7,6 +7,7 @@
 #include <bit>
 #include <charconv>
 
+#include "io/text.hpp"
 #include "shardrun/simd.hpp"
 
 namespace shardrun {
@@ -14,10 +15,6 @@ namespace {
 
 /// So many fit any 64-bit integer.
 constexpr Index kMostDigits = 18;
-
-bool is_decimal_digit(char letter) {
-  return static_cast<unsigned char>(letter - '0') < 10;
-}
 
 constexpr std::size_t kMarked = 64;
 
@@ -77,7 +74,7 @@ const char* take_number(const char* at, const char* end, std::uint64_t& cell) {
 /// Adds the digits at `at` to the end of `digits`, and returns their count.
 Index take_digits(const char*& at, std::uint64_t& digits) {
   const char* start = at;
-  for (; is_decimal_digit(*at); ++at) digits = 10 * digits + (*at - '0');
+  for (; is_digit(*at); ++at) digits = 10 * digits + (*at - '0');
   return at - start;
 }
 
@@ -96,7 +93,7 @@ const char* take_real(const char* at, const char* end, std::uint64_t& cell) {
                                       1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15};
   const char* first = at + (*at == '-' ? 1 : 0);
   // Most long numbers show here, before any work is lost on them.
-  if (end - first > 16 && std::all_of(first + 2, first + 16, is_decimal_digit))
+  if (end - first > 16 && std::all_of(first + 2, first + 16, is_digit))
     return take_number<double>(at, end, cell);
   const char* next = first;
   std::uint64_t digits = 0;
@@ -114,7 +111,7 @@ const char* take_real(const char* at, const char* end, std::uint64_t& cell) {
 
 std::optional<Index> PlainRows::count(std::string_view lines) {
   const auto starts_row = [](char letter) {
-    return (letter > ';') | is_decimal_digit(letter) | (letter == '-');
+    return (letter > ';') | is_digit(letter) | (letter == '-');
   };
   if (!lines.ends_with('\n') || starts_row(lines.front()) == 0) return std::nullopt;
   return with_simd([=](auto /*width*/) -> std::optional<Index> {
@@ -157,7 +154,7 @@ bool PlainRows::stay_whole(std::string_view lines, std::span<Wholeness> types) c
         } else if (*at == '"' || (*at == '\r' && is_start) || field >= form.field_count) {
           return false;
         } else if (Wholeness* type = type_of[field]; type != nullptr && *at != '\r') {
-          if (*at != '-' || !is_start || !is_decimal_digit(at[1]) || !type->is_signed) return false;
+          if (*at != '-' || !is_start || !is_digit(at[1]) || !type->is_signed) return false;
           type->is_unsigned = false;
         }
       }

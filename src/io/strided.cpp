@@ -57,15 +57,18 @@ Index claimed_bytes(const std::string& name, DType dtype, const Shape& shape) {
   return element_count(shape) * dtype.bytes;
 }
 
+void require_whole(const std::string& name, DType dtype, const Shape& shape, Index held) {
+  if (const Index bytes = claimed_bytes(name, dtype, shape); bytes > held) {
+    refuse("{} is truncated: {} {} needs {} bytes and it has {}; copy or save it again", name,
+           dtype.name(), format_shape(shape), bytes, std::max<Index>(held, 0));
+  }
+}
+
 Array mapped_array(const std::string& name, const std::shared_ptr<const Mapping>& mapping,
                    Index offset, DType dtype, const Shape& shape, bool swapped,
                    bool fortran_order) {
-  const Index bytes = claimed_bytes(name, dtype, shape);
   const Index size = std::ssize(mapping->bytes());
-  if (offset < 0 || offset > size || bytes > size - offset) {
-    refuse("{} is truncated: {} {} needs {} bytes and it has {}; copy or save it again", name,
-           dtype.name(), format_shape(shape), bytes, size - std::clamp<Index>(offset, 0, size));
-  }
+  require_whole(name, dtype, shape, offset < 0 || offset > size ? -1 : size - offset);
   Layout layout = Layout::packed(dtype, shape, fortran_order);
   layout.swapped = swapped && dtype.bytes > 1;
   return {name, dtype, shape, std::make_shared<MappedSource>(mapping, offset, layout)};

@@ -22,6 +22,9 @@ bool is_supported(DType dtype);
 /// The bytes of the array that a file's header claims. It refuses a shape that no array has.
 Index claimed_bytes(const std::string& name, DType dtype, const Shape& shape);
 
+/// Refuses a file that has only `held` bytes for a larger array.
+void require_whole(const std::string& name, DType dtype, const Shape& shape, Index held);
+
 /// Elements at fixed strides in memory or in a mapped file.
 class StridedSource : public Source {
  public:

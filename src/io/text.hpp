@@ -1,10 +1,25 @@
 // Small steps over UTF-8 text.
 #pragma once
 
+#include <charconv>
+#include <optional>
 #include <string>
 #include <string_view>
 
 namespace shardrun {
+
+inline bool is_digit(char letter) {
+  return static_cast<unsigned char>(letter - '0') < 10;
+}
+
+/// All of `text` as a number, which may have a plus sign.
+template <class T>
+std::optional<T> parse_whole(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  T value = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
+  return error == std::errc() && end == text.end() ? std::optional(value) : std::nullopt;
+}
 
 /// Without the blanks and tabs at either end.
 std::string_view trim(std::string_view text);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 
 #include "io/formats.hpp"
@@ -15,9 +14,7 @@ namespace {
 constexpr std::string_view kSizeUnits = "KMGT";
 
 Index parse_integer(const Option& option, std::string_view text) {
-  Index value = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error == std::errc() && end == text.end()) return value;
+  if (const auto value = parse_whole<Index>(text)) return *value;
   double real = 0;  // 5e6 is a whole number too.
   if (!parse_number(text, real) || real != std::floor(real) || std::abs(real) > 0x1p53) {
     refuse("--{} needs a whole number, not '{}'", option.name, excerpt(text));
@@ -126,9 +123,9 @@ void check(const Option& option, const Arguments::Value& value) {
 }  // namespace
 
 bool parse_number(std::string_view text, double& value) {
-  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  return error == std::errc() && end == text.end();
+  const auto parsed = parse_whole<double>(text);
+  value = parsed.value_or(0);
+  return parsed.has_value();
 }
 
 std::string format_size(Index bytes) {

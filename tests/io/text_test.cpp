@@ -61,6 +61,27 @@ TEST(DelimitedText, NamesWhatIsAmbiguousOrWrong) {
               HasSubstr("UTF-16"));
 }
 
+TEST(DelimitedText, NeverClosesTheGapOfAMissingValue) {
+  EXPECT_THAT(values_in("1.5\t\t3.5\t9\n", ":2"), ElementsAre(3.5));
+  EXPECT_THAT(refusal_for("1.5\t\t3.5\n\t5.5\t6.5\n7.5\t\t8.5\n"), HasSubstr("line 1, column 1"));
+  EXPECT_THAT(refusal_for("name,x\nann,\nbob,2.5\ncy,7.5\n", ":x"), HasSubstr("line 2"));
+  // These only line columns up, or give units.
+  EXPECT_THAT(values_in("10.25\t3\n1.5\t\t2\n"), ElementsAre(10.25, 3, 1.5, 2));
+  EXPECT_THAT(values_in("1\t\t2\n3\t\t4\n"), ElementsAre(1, 2, 3, 4));
+  EXPECT_THAT(values_in("name,x\n,kg\nbob,2.5\n", ":x"), ElementsAre(2.5));
+}
+
+TEST(DelimitedText, KeepsIdentifiersExactAcrossFiles) {
+  const Folder folder;
+  std::ignore = folder.write("p1.csv", "9007199254740993\n");
+  std::ignore = folder.write("p2.csv", "18446744073709551557\n");
+  const auto joined = [&] { return Array::open(folder.path("p*.csv")).to_vector<std::uint64_t>(); };
+  EXPECT_EQ(Array::open(folder.path("p*.csv")).dtype(), kDType<std::uint64_t>);
+  EXPECT_THAT(joined(), ElementsAre(9007199254740993U, 18446744073709551557U));
+  const std::string third = folder.write("p3.csv", "5\n-1\n");
+  EXPECT_THAT(refusal_of(joined), HasSubstr(third + ", row 1"));
+}
+
 TEST(DelimitedText, ParsesOnlyTheRowsThatAreRead) {
   std::string text;
   for (int row = 0; row < 50000; ++row)
