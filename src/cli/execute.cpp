@@ -29,6 +29,15 @@ void store(const Job& job, const NpyOutputs& outputs, const fs::path& folder, bo
   }
 }
 
+/// Read back, a CSV file has two axes.
+void require_flat(const NpyOutputs& outputs) {
+  for (const std::string& name : outputs.names()) {
+    if (const Shape shape = outputs.read(name).shape(); shape.size() > 2)
+      refuse("{} is {}, which CSV cannot hold as an input; leave out --format csv", name,
+             format_shape(shape));
+  }
+}
+
 void print(const Job& job, const NpyOutputs& outputs, Terminal& terminal, bool as_csv) {
   const auto show = [&](const std::function<void(Table&)>& fill) {
     terminal.print(fill, as_csv ? ',' : '\t');
@@ -67,13 +76,15 @@ void execute(const Command& command, Team& team) {
   Terminal terminal(command.common.flag("quiet"));
   Report report = run_job(*command.spec, command.arguments, settings, team, outputs, &terminal,
                           [&](const Job& job) {
+                            if (as_csv && command.generates()) require_flat(outputs);
                             if (stores) return store(job, outputs, folder.staging(), as_csv);
                             print(job, outputs, terminal, as_csv);
                           });
   if (!team.is_root()) return;
   if (stores) {
     for (const auto& [name, value] : command.common.values()) report.arguments.set(name, value);
-    folder.commit(report);
+    // The checkpoint may go only once the results are as safe as it is.
+    folder.commit(report, !settings.checkpoint.empty());
   }
   if (!settings.checkpoint.empty()) remove_checkpoint(settings.checkpoint);
   terminal.summarise(report, command.out());

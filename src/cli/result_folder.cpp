@@ -132,6 +132,8 @@ void ResultFolder::add(const std::string& name, const std::string& text) const {
 }
 
 void ResultFolder::require_replaceable() const {
+  if (fs::is_symlink(target_))
+    refuse("--out {} is a link to nothing; make that folder, or name another", shown_);
   if (!fs::exists(target_)) return;
   if (!fs::is_directory(target_)) refuse("--out {} is a file; name a folder", shown_);
   if (fs::equivalent(target_, ".") || device_of(target_) != device_of(target_.parent_path())) {
@@ -163,9 +165,26 @@ std::vector<std::string> ResultFolder::files() const {
   return names;
 }
 
-void ResultFolder::commit(const Report& report) {
+void ResultFolder::commit(const Report& report, bool syncs) {
   add(kReportName, report.to_json(files()));
-  require_replaceable();  // It may have changed during the run.
+  for (const std::string& name : syncs ? files() : std::vector<std::string>())
+    sync_to_disk(staging_ / name);
+  if (syncs) sync_to_disk(staging_);
+  try {
+    require_replaceable();
+  } catch (const Error& error) {
+    // The target has changed during the run, which is no reason to lose the work.
+    const fs::path kept = holder_.parent_path() /
+                          fmt::format("{}-{}", target_.filename().string(),
+                                      holder_.string().substr(holder_.string().rfind('-') + 1));
+    fs::rename(staging_, kept);
+    fail("{}. This run's results are in {}", error.what(), kept.string());
+  }
+  replace_target();
+  if (syncs) sync_to_disk(target_.parent_path());
+}
+
+void ResultFolder::replace_target() {
   fs::create_directories(target_.parent_path());
   if (!fs::exists(target_)) return fs::rename(staging_, target_);
   fs::permissions(staging_, fs::status(target_).permissions());

@@ -35,13 +35,14 @@ class ResultFolder {
 
   // For the root.
   void add(const std::string& name, const std::string& text) const;
-  /// Adds report.json first.
-  void commit(const Report& report);
+  /// Adds report.json first. With `syncs`, it waits until all is on the disk.
+  void commit(const Report& report, bool syncs = false);
 
  private:
   ResultFolder(const std::string& target, bool overwrite);
   void create(const std::vector<std::string>& inputs);
   void require_replaceable() const;
+  void replace_target();
   /// The names of the files staged so far, sorted.
   [[nodiscard]] std::vector<std::string> files() const;
 

@@ -166,7 +166,7 @@ void run_study(const ToolCall& call, Team& team) {
   if (call.rest.empty())
     refuse("name the job after --, as in `scale --ranks 1,2 --out DIR -- search …`");
   const Command job = parse_command_line(call.program, call.rest, call.jobs);
-  if (job.entry == nullptr) refuse("scale needs a job after --");
+  if (job.entry == nullptr || !job.text.empty()) refuse("scale needs a job after --");
   if (job.common.has("out") || job.common.has("checkpoint") || job.common.get<Index>("repeat") > 1)
     refuse("give --out and --repeat to scale, before the --, and leave out --checkpoint");
   const int most = *counts.rbegin();

@@ -138,9 +138,7 @@ void Checkpoint::save() {
     manifest.append({"fingerprint", attempt_, std::as_bytes(std::span(fingerprint_))});
     manifest.sync();
     fs::rename(draft, path(file_name("")));
-    const int folder = open(settings_.checkpoint.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    fsync(folder);
-    close(folder);
+    sync_to_disk(settings_.checkpoint);
   }
   context_.team().roll_call();
   since_save_ = {};

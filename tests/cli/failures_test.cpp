@@ -78,6 +78,25 @@ TEST_F(Failures, AnInputIsRewrittenWithoutAFault) {
   EXPECT_THAT(finished.err, HasSubstr("in/gallery.npy changed during the run"));
 }
 
+TEST_F(Failures, AFileAppearsInTheOutputFolderDuringTheRun) {
+  const Finished finished =
+      shell(folder,
+            "shardrun search --gallery in/gallery.npy --queries in/queries.npy --backend cpu "
+            "--threads 1 --repeat 400 --out late & pid=$!\n"
+            "until compgen -G '.shardrun-partial-*' >/dev/null; do kill -0 $pid || exit; done\n"
+            "kill -STOP $pid; mkdir late; touch late/mine; kill -CONT $pid; wait $pid\n"
+            "echo $? $(ls late) $(ls late-*)");
+  EXPECT_EQ(finished.out, "1 mine indices.npy report.json scores.npy\n");
+  EXPECT_THAT(finished.err, HasSubstr("results are in"));
+}
+
+TEST_F(Failures, UnusableRequestsAreRefusedAsBadUsage) {
+  for (const char* line : {"ln -s nowhere link; shardrun reduce --values in/queries.npy --out link",
+                           "shardrun generate cholesky --matrices 2 --format csv --out flat",
+                           "shardrun scale --ranks 1 --out study -- search --help"})
+    EXPECT_EQ(shell(folder, line).status, 2) << line;
+}
+
 TEST_F(Failures, TheLastShardHasBadData) {
   EXPECT_THAT(
       failure_of(
