@@ -56,9 +56,10 @@ def run_bincount(bench: Bench) -> None:
                 best_seconds(partial(boost_counts, inputs["values"], bins, threads))
                 for threads in (None, os.cpu_count())
             )
+        bench.row(label, ours.seconds, peers, 2 if number == 0 else 1)
+        if number == 0:
             bench.compare_ranks("bincount on 2 ranks", words)
             bench.compare_process("bincount process", words, {"NumPy": ["-c", BINCOUNT_SCRIPT]})
-        bench.row(label, ours.seconds, peers, 2 if number == 0 else 1)
 
 
 def statistics(values: Array, axis: int | None) -> dict[str, Array]:

@@ -66,6 +66,7 @@ class Bench:
     only: str
     times_library: bool = False
     call_seconds: float = 0
+    rows: int = 0
     misses: list[str] = field(default_factory=list)
 
     def wants(self, label: str) -> bool:
@@ -112,6 +113,7 @@ class Bench:
                 f" library call {self.call_seconds:.4f} s, {peers[peer] / self.call_seconds:.2f}x"
             )
         self.call_seconds = 0
+        self.rows += 1
         if ratio < target:
             self.misses.append(label)
         print(

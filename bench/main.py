@@ -59,6 +59,8 @@ def main() -> int:
         bench = Bench(Path(folder).resolve(), arguments.quick, arguments.only, arguments.library)
         for job in arguments.jobs or JOBS:
             JOBS[job](bench)
+    if bench.rows == 0:
+        parser.error("no row ran; a job's rows for ranks and processes need its main row too")
     print(f"Missed: {'; '.join(bench.misses)}" if bench.misses else "All targets were met")
     return 1 if bench.misses else 0
 

@@ -1,16 +1,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "agents/agents.hpp"
-#include "bincount/bincount.hpp"
-#include "cholesky/cholesky.hpp"
-#include "filter/filter.hpp"
-#include "gaussian/gaussian.hpp"
-#include "limber/limber.hpp"
-#include "reduce/reduce.hpp"
-#include "search/search.hpp"
-#include "shardrun/job.hpp"
-#include "tones/tones.hpp"
+#include "registry.hpp"
 
 namespace shardrun {
 

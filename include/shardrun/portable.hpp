@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numbers>
 
 #ifdef __CUDACC__
 #define SHARDRUN_PORTABLE __host__ __device__
@@ -48,6 +49,9 @@ template <class T>
 SHARDRUN_INLINE T nearest(T value) {
   return (value + kShifter<T>)-kShifter<T>;
 }
+
+/// In radians.
+inline constexpr double kTurn = 2 * std::numbers::pi;
 
 template <class T>
 inline constexpr Index kBytes = sizeof(T);

@@ -114,20 +114,17 @@ class RowJob final : public Job {
     for (const Array& column : columns_)
       on_card.emplace_back(device, column, context_.shard(blocks_), window, 0);
     std::vector<T> scratch;
-    sweep(context_, output_, blocks_, [&](Range slice) {
-      in_rounds(context_, slice, window, [&](Range rows) {
-        Step step{function_, {}, out.data()};
-        for (std::size_t c = 0; c < kColumns; ++c) {
-          if constexpr (std::is_floating_point_v<T>) {
-            columns_[c].require_finite(rows.begin, columns_[c].elements(rows, scratch));
-          }
-          step.columns[c] = on_card[c].elements(rows);
+    map_windows(context_, output_, blocks_, window, [&](Range rows) {
+      Step step{function_, {}, out.data()};
+      for (std::size_t c = 0; c < kColumns; ++c) {
+        if constexpr (std::is_floating_point_v<T>) {
+          columns_[c].finite_elements(rows, scratch);
         }
-        cuda::for_each(device, rows.size(), step);
-        write_together<Out>(context_, output_, rows.begin,
-                            device.download(out.data(), rows.size()));
-        context_.advance(static_cast<double>(rows.size()));
-      });
+        step.columns[c] = on_card[c].elements(rows);
+      }
+      cuda::for_each(device, rows.size(), step);
+      write_together<Out>(context_, output_, rows.begin, device.download(out.data(), rows.size()));
+      context_.advance(static_cast<double>(rows.size()));
     });
   }
 #endif

@@ -1,5 +1,5 @@
 // The job's options and flow.
-#include "agents/agents.hpp"
+#include "registry.hpp"
 
 #include <algorithm>
 #include <complex>

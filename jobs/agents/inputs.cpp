@@ -13,11 +13,8 @@ constexpr double kLargestAngle = 1e100;
 template <class IsValid>
 std::vector<double> checked_values(const Array& array, const IsValid& is_valid,
                                    const std::string& remedy) {
-  auto values = array.to_vector<double>();
-  array.require_finite(0, std::span(values));
-  for (Index i = 0; i < array.size(); ++i) {
-    if (!is_valid(values[i])) array.refuse_value(i, fmt::format("{}", values[i]), remedy);
-  }
+  auto values = array.finite_values();
+  array.require_each(0, values, remedy, [&](Index i) { return is_valid(values[i]); });
   return values;
 }
 

@@ -14,7 +14,6 @@ namespace shardrun::agents {
 
 /// One call of the generator gives one binary digit of the draws of this many links.
 inline constexpr Index kGroup = 128;
-inline constexpr double kTurn = 2 * std::numbers::pi;
 
 /// Compares 32 draws with the probability, a binary digit at a time, from the highest.
 SHARDRUN_INLINE void compare_digit(std::uint32_t draws, bool digit, std::uint32_t& linked,

@@ -1,5 +1,5 @@
 // The job's options and flow.
-#include "bincount/bincount.hpp"
+#include "registry.hpp"
 
 #include "bincount/problem.hpp"
 #include "shardrun/generator.hpp"

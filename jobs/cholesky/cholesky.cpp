@@ -1,5 +1,5 @@
 // The job's options and flow.
-#include "cholesky/cholesky.hpp"
+#include "registry.hpp"
 
 #include <numeric>
 #include <optional>
@@ -137,7 +137,8 @@ class Cholesky final : public Job {
       const double x = solution.value(first + k * sizes_.columns);
       const Index row = (index * dims + k) * dims;
       product += std::midpoint(entries[k], matrices_.value(row + i)) * x;
-      size += std::sqrt(entries[i]) * std::sqrt(matrices_.value(row + k)) * std::abs(x);
+      size += std::sqrt(entries[i]) * std::sqrt(matrices_.value(row + k)) *
+              (std::abs(x) + std::numeric_limits<Out>::min());  // It may have underflowed.
     }
     if (!std::isfinite(size)) return;  // The solution is too large for its type.
     expect_close("a row of A·x", index, product, rhs_->value(first + i * sizes_.columns),
@@ -172,9 +173,8 @@ class Cholesky final : public Job {
     for (Index i = 0; i < sizes_.dims; ++i) diagonal[i] = matrix[i * sizes_.dims + i];
     if (!rhs_) return {matrix, nullptr};
     const Index length = sizes_.dims * sizes_.columns;
-    const auto rhs = rhs_->elements({index * length, (index + 1) * length}, scratch.rhs);
-    rhs_->require_finite(index * length, rhs);
-    return {matrix, rhs.data()};
+    return {matrix,
+            rhs_->finite_elements({index * length, (index + 1) * length}, scratch.rhs).data()};
   }
 
   /// It refuses a pivot that is no more than rounding, beside the matrix's own diagonal.

@@ -1,6 +1,6 @@
 // The job's options and flow. One pass counts the kept rows of each block, which tells every rank
 // where its own go; a second copies them there.
-#include "filter/filter.hpp"
+#include "registry.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -10,6 +10,7 @@
 #include "filter/problem.hpp"
 #include "shardrun/buffer.hpp"
 #include "shardrun/generator.hpp"
+#include "shardrun/passes.hpp"
 #include "shardrun/random.hpp"
 
 namespace shardrun::filter {
@@ -60,23 +61,21 @@ class Filter final : public Job {
     std::inclusive_scan(counts.begin(), counts.end(), starts.begin() + 1, std::plus(), Index{0});
     for (std::size_t c = 0; c < names_.size(); ++c)
       context_.declare(names_[c], types_[c], {starts.back()});
-    sweep(context_, "gather", problem_.blocks, [&](Range slice) {
-      in_rounds(context_, slice, problem_.window, [&](Range rows) {
-        const Range blocks = blocks_of(rows);
-        Kept kept;
-        for (std::size_t c = 0; c < names_.size(); ++c) {
-          const Index first = starts[blocks.begin] * types_[c].bytes;
-          const Index bytes = starts[blocks.end] * types_[c].bytes - first;
-          kept.emplace_back(context_.place_for(names_[c], first, bytes, buffers_[c].data()), bytes);
-        }
-        if (!kept.back().empty())
-          engine_->gather(rows, std::span(counts).subspan(blocks.begin, blocks.size()), kept);
-        for (std::size_t c = 0; c < names_.size(); ++c) {
-          write_together<std::byte>(context_, names_[c], starts[blocks.begin] * types_[c].bytes,
-                                    kept[c]);
-        }
-        context_.advance(static_cast<double>(rows.size()));
-      });
+    map_windows(context_, "gather", problem_.blocks, problem_.window, [&](Range rows) {
+      const Range blocks = blocks_of(rows);
+      Kept kept;
+      for (std::size_t c = 0; c < names_.size(); ++c) {
+        const Index first = starts[blocks.begin] * types_[c].bytes;
+        const Index bytes = starts[blocks.end] * types_[c].bytes - first;
+        kept.emplace_back(context_.place_for(names_[c], first, bytes, buffers_[c].data()), bytes);
+      }
+      if (!kept.back().empty())
+        engine_->gather(rows, std::span(counts).subspan(blocks.begin, blocks.size()), kept);
+      for (std::size_t c = 0; c < names_.size(); ++c) {
+        write_together<std::byte>(context_, names_[c], starts[blocks.begin] * types_[c].bytes,
+                                  kept[c]);
+      }
+      context_.advance(static_cast<double>(rows.size()));
     });
     context_.findings().notes = {
         fmt::format("kept {} of {} rows", starts.back(), problem_.blocks.length)};

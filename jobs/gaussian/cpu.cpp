@@ -67,7 +67,8 @@ class Scorer {
   [[nodiscard]] static Index bytes(const Problem& problem, Index block_length) {
     return (block_length + 8) * (32 * problem.dims + 8 * problem.components + 128);
   }
-  [[nodiscard]] Index redone() const { return redone_; }
+  /// The distances redone in double since the last call.
+  Index take_redone() { return std::exchange(redone_, 0); }
 
   void load(Range rows) {
     count_ = rows.size();
@@ -242,15 +243,18 @@ class CpuEngine final : public Engine<Out> {
         problem_(problem),
         components_(components),
         length_(blocks_of(problem, false).block_length) {
-    const Index size = problem.is_single ? std::ssize(components.front().whitening) : 0;
-    whitenings_ = Buffer<float>(problem.count() * size);
-    narrow_.resize(problem.count());
-    for (Index i = 0; i < problem.count() && problem.is_single; ++i)
-      narrow_[i] = narrowed(components[i], whitenings_.data() + i * size);
     const Index bytes = Scorer<Stored, Out>::bytes(problem, length_);
     context.require_memory(bytes, "one block of rows");
     const int workers = context.workers_within(context.resources().memory / 4, bytes);
     for (int worker = 0; worker < workers; ++worker) scorers_.emplace_back(problem, length_);
+  }
+
+  void prepare() override {
+    const Index size = problem_.is_single ? std::ssize(components_.front().whitening) : 0;
+    whitenings_ = Buffer<float>(problem_.count() * size);
+    narrow_.resize(problem_.count());
+    for (Index i = 0; i < problem_.count() && problem_.is_single; ++i)
+      narrow_[i] = narrowed(components_[i], whitenings_.data() + i * size);
   }
 
   void score(Range rows, const Results<Out>& out) override {
@@ -267,9 +271,10 @@ class CpuEngine final : public Engine<Out> {
           }
           context_.advance(static_cast<double>(block.size()));
         });
-    Index redone = 0;
-    for (const auto& scorer : scorers_) redone += scorer.redone();
-    if (problem_.is_single) context_.findings().details["distances_in_double"] = redone;
+    auto& redone = context_.state<Index>("redone");
+    redone.resize(1);
+    for (auto& scorer : scorers_) redone[0] += scorer.take_redone();
+    if (problem_.is_single) context_.findings().details["distances_in_double"] = redone[0];
   }
 
  private:

@@ -80,6 +80,7 @@ class CudaEngine final : public Engine<Out> {
       : context_(context),
         device_(cuda::device_of(context)),
         problem_(problem),
+        components_(components),
         dims_(problem.dims),
         length_(blocks_of(problem, true).block_length),
         rows_(make_rows(context, problem)),
@@ -90,16 +91,18 @@ class CudaEngine final : public Engine<Out> {
         centred_(device_, dims_ * length_),
         whitened_(device_, problem.is_diagonal ? 0 : dims_ * length_),
         partial_(device_, ceil_div(dims_, kRun) * length_),
-        distances_(device_, problem.components * length_) {
+        distances_(device_, problem.components * length_) {}
+
+  void prepare() override {
     std::vector<double> peaks;
     std::vector<double> log_weights;
-    for (Index i = 0; i < problem.count(); ++i) {
-      const Component& component = components[i];
+    for (Index i = 0; i < problem_.count(); ++i) {
+      const Component& component = components_[i];
       peaks.push_back(component.peak);
       log_weights.push_back(component.log_weight);
       device_.upload<double>(component.mean, means_.data() + i * dims_);
       device_.upload<double>(component.scale, scales_.data() + i * dims_);
-      if (problem.is_diagonal) continue;
+      if (problem_.is_diagonal) continue;
       std::vector<double> full(dims_ * dims_);
       for (Index row = 0; row < dims_; ++row) {
         for (Index j = 0; j <= row; ++j)
@@ -185,6 +188,7 @@ class CudaEngine final : public Engine<Out> {
   Context& context_;
   cuda::Device& device_;
   const Problem& problem_;
+  const std::vector<Component>& components_;
   Index dims_;
   Index length_;
   cuda::Column<Stored> rows_;

@@ -52,6 +52,8 @@ Blocks blocks_of(const Problem& problem, bool on_card);
 class AnyEngine {
  public:
   virtual ~AnyEngine() = default;
+  /// Takes in the components, which are filled only after the engine is made.
+  virtual void prepare() = 0;
 };
 
 template <class Out>

@@ -1,5 +1,5 @@
 // The job's options and flow.
-#include "gaussian/gaussian.hpp"
+#include "registry.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -47,12 +47,13 @@ class Gaussian final : public Job {
                                    problem_.data.dtype().name(), problem_.data.name()),
                        fmt::format("models: {}, of {} components each, from {}", problem_.models,
                                    problem_.components, problem_.spreads.name())};
+    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_gaussian_cuda_engine),
+                          context, problem_, components_);
   }
 
   void prepare() override {
     components_ = make_components(context_, problem_);
-    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_gaussian_cuda_engine),
-                          context_, problem_, components_);
+    engine_->prepare();
     const Index rows = problem_.models * window_;
     if (wanted_.contains("loglik")) loglik_ = Buffer<Out>(rows * problem_.components);
     if (wanted_.contains("posterior")) posterior_ = Buffer<Out>(rows * problem_.components);

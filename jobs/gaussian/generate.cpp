@@ -2,7 +2,7 @@
 #include <array>
 #include <numeric>
 
-#include "gaussian/gaussian.hpp"
+#include "registry.hpp"
 #include "shardrun/generator.hpp"
 #include "shardrun/random.hpp"
 

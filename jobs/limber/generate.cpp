@@ -1,7 +1,7 @@
 // Sample inputs: a galaxy survey's redshift bins, and power spectra that scatter around one.
 #include <numbers>
 
-#include "limber/limber.hpp"
+#include "registry.hpp"
 #include "shardrun/generator.hpp"
 #include "shardrun/random.hpp"
 

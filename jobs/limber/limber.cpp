@@ -1,5 +1,5 @@
 // The job's options and flow.
-#include "limber/limber.hpp"
+#include "registry.hpp"
 
 #include "limber/problem.hpp"
 #include "shardrun/passes.hpp"

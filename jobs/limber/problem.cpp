@@ -6,17 +6,10 @@
 namespace shardrun::limber {
 namespace {
 
-void require_each(const Array& array, Index first, std::span<const double> values,
-                  const char* remedy, const auto& holds) {
-  for (Index i = 0; i < std::ssize(values); ++i) {
-    if (!holds(i)) array.refuse_value(first + i, fmt::format("{}", values[i]), remedy);
-  }
-}
-
 std::vector<double> increasing(const Input& input, Index cosmology, bool positive) {
   std::vector<double> values = input.values(cosmology);
-  require_each(
-      input.array, input.start(cosmology), values,
+  input.array.require_each(
+      input.start(cosmology), values,
       positive ? "the values must be above 0, and increase" : "the values must increase",
       [&](Index i) { return i > 0 ? values[i] > values[i - 1] : !positive || values[i] > 0; });
   return values;
@@ -79,14 +72,14 @@ Problem::Problem(const Arguments& arguments) {
   std::vector<double> logs = increasing({k, k.size()}, 0, true);
   table_span = {logs.front(), logs.back()};
   for (double& value : logs) value = std::log(value);
-  require_each(k, 0, k.finite_values(), "it is too close to the one before",
-               [&](Index i) { return i == 0 || logs[i] > logs[i - 1]; });
+  k.require_each(0, k.finite_values(), "it is too close to the one before",
+                 [&](Index i) { return i == 0 || logs[i] > logs[i - 1]; });
   knots = make_knots(logs);
 
   const Array multipoles = arguments.get<Array>("ells").as_vector("--ells needs [L]");
   orders = multipoles.finite_values();
-  require_each(multipoles, 0, orders, "multipoles must be 0 or more",
-               [&](Index i) { return orders[i] >= 0; });
+  multipoles.require_each(0, orders, "multipoles must be 0 or more",
+                          [&](Index i) { return orders[i] >= 0; });
   for (double& order : orders) log_orders.push_back(std::log(order += 0.5));
 
   chi = take("chi", {-2}, "[Z]");
@@ -107,8 +100,9 @@ Cosmology::Cosmology(const Problem& problem, Index index)
       windows_(problem.windows.values(index)),
       noise_(problem.noise ? problem.noise->values(index) : std::vector<double>(problem.bins)) {
   const auto r = problem.transverse.values(index);
-  require_each(problem.transverse.array, problem.transverse.start(index), r,
-               "distances must be above 0", [&](Index i) { return r[i] > 0; });
+  problem.transverse.array.require_each(problem.transverse.start(index), r,
+                                        "distances must be above 0",
+                                        [&](Index i) { return r[i] > 0; });
   const auto weights = simpson_weights(chi_);
   for (std::size_t i = 0; i < r.size(); ++i)
     nodes_.push_back({weights[i] / r[i] / r[i], r[i], std::log(r[i])});
@@ -141,8 +135,8 @@ void Cosmology::read_logs(Range rows, double* out) const {
     return found;
   });
   if (fit < count)
-    require_each(problem_.power.array, first, values, "the power must be above 0, and below 1e300",
-                 is_fit);
+    problem_.power.array.require_each(first, values, "the power must be above 0, and below 1e300",
+                                      is_fit);
 }
 
 void Cosmology::log_power(Range nodes, double* out) const {

@@ -1,5 +1,5 @@
 // The job's options and flow.
-#include "reduce/reduce.hpp"
+#include "registry.hpp"
 
 #include <array>
 #include <bit>

@@ -33,6 +33,11 @@ inline constexpr double kUnitSlack = 0x1p-21;
 inline constexpr double kLongestRow = 0x1p40;
 inline constexpr double kSmallestStep = 0x1p-40;
 
+/// Covers a float32 sum over the dimensions.
+SHARDRUN_PORTABLE inline double sum_slack(Index dims) {
+  return static_cast<double>(dims + 64) * 0x1p-23;
+}
+
 /// The codes that a kernel can multiply without overflow.
 struct Grid {
   double largest_code = 127;
@@ -66,11 +71,7 @@ struct Frame {
   [[nodiscard]] SHARDRUN_PORTABLE int term_count() const {
     return axis_count == 0 ? kWhole : kFirstAxis + axis_count;
   }
-  /// Covers a float32 sum over the dimensions.
-  [[nodiscard]] SHARDRUN_PORTABLE double sum_slack() const {
-    return static_cast<double>(dims + 64) * 0x1p-23;
-  }
-  /// The same in float64.
+  /// Covers a float64 sum over the dimensions.
   [[nodiscard]] SHARDRUN_PORTABLE double exact_slack() const {
     return static_cast<double>(dims + 64) * 0x1p-50;
   }
@@ -153,7 +154,7 @@ class RowCoder {
   SHARDRUN_PORTABLE void write_terms(const Moments& moments, T scale, double residual, float* terms,
                                      Index stride) const {
     if (scale == 0) return write_fixed_terms(*frame_, INFINITY, terms, stride);
-    const double slack = frame_->sum_slack();
+    const double slack = sum_slack(frame_->dims);
     const double step = 1 / static_cast<double>(scale);
     const double length = std::sqrt(moments.square) * (1 + slack) + 0x1p-50;
     double along = moments.along;
@@ -277,7 +278,7 @@ SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* que
     residual += (scaled - code) * (scaled - code);
   }
 
-  const double slack = frame.sum_slack();
+  const double slack = sum_slack(frame.dims);
   QueryBound bound{{}, frame.metric, per_unit, scale, frame.exact_slack(), 0};
   bound.weights[kError] = static_cast<float>(std::sqrt(code_square) * (1 + slack) + 0x1p-20);
   bound.weights[kLength] =

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "registry.hpp"
 #include "search/score.hpp"
-#include "search/search.hpp"
 #include "shardrun/generator.hpp"
 #include "shardrun/random.hpp"
 

@@ -20,13 +20,13 @@ void Problem::refuse_row(const Array& array, Index row) {
   std::vector<double> scratch;
   const auto values = array.read({row, row + 1}, scratch);
   array.require_finite(row * array.row_length(), values);
-  if (std::any_of(values.begin(), values.end(),
-                  [](double value) { return std::abs(value) > kLargestValue; })) {
-    refuse("{}, row {}: it has a value beyond the limit of {}; rescale the data", array.name(), row,
-           kLargestValue);
-  }
-  refuse("{}, row {}: all its values are below the cosine's limit of {}; rescale the data",
-         array.name(), row, kSmallestCosineLength);
+  array.require_each(row * array.row_length(), values,
+                     fmt::format("the limit is {}, so rescale the data", kLargestValue),
+                     [&](Index d) { return std::abs(values[d]) <= kLargestValue; });
+  array.refuse_value(
+      row * array.row_length(), fmt::format("{}", values.front()),
+      fmt::format("all the row's values are below the cosine's limit of {}, so rescale the data",
+                  kSmallestCosineLength));
 }
 
 void Problem::read_allowed(Range rows, std::span<std::uint8_t> allowed) const {
@@ -36,8 +36,8 @@ void Problem::read_allowed(Range rows, std::span<std::uint8_t> allowed) const {
   const auto mask = allow->read(rows, scratch);
   for (Index i = 0; i < rows.size(); ++i) {
     if (mask[i] != 0 && mask[i] != 1) {
-      refuse("{}, row {}: the value is {}; --allow takes a mask of 0 and 1, not row numbers",
-             allow->name(), rows.begin + i, mask[i]);
+      allow->refuse_value(rows.begin + i, fmt::format("{}", mask[i]),
+                          "--allow takes a mask of 0 and 1, not row numbers");
     }
     allowed[i] = mask[i] == 1 ? 1 : 0;
   }

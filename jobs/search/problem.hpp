@@ -12,7 +12,7 @@
 namespace shardrun::search {
 
 enum class Method : std::uint8_t {
-  /// Scores every row exactly.
+  /// Reads the stored rows, and makes no codes.
   Scan,
   /// Codes the rows as they stream past, and keeps nothing.
   ScreenInPassing,

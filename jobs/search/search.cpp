@@ -1,5 +1,5 @@
 // The job's options and flow.
-#include "search/search.hpp"
+#include "registry.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -252,11 +252,7 @@ JobSpec job_spec() {
        "    --names names.txt --out found",
        "echo '[0.1, 0.7, 0.2]' | shardrun search --gallery points.npy --queries - --metric l2"},
       {
-          {.name = "gallery",
-           .kind = Kind::Array,
-           .value = "ARRAY",
-           .help = "The rows to search, [N,D]",
-           .required = true},
+          required_array("gallery", "The rows to search, [N,D]"),
           {.name = "queries",
            .kind = Kind::Array,
            .value = "ARRAY",

@@ -1,15 +1,12 @@
 #include "tones/check.hpp"
 
 #include <mutex>
-#include <numbers>
 
 #include "tones/math.hpp"
 
 namespace shardrun::tones {
 
 namespace {
-
-constexpr double kTurn = 2 * std::numbers::pi;
 
 /// The sum of `term(frequency, amplitude, phase)`.
 template <class Term>

@@ -1,9 +1,9 @@
 // Sample inputs: a radar's chirps, and the phase noise of a typical oscillator.
 
+#include "registry.hpp"
 #include "shardrun/generator.hpp"
 #include "shardrun/random.hpp"
 #include "tones/mask.hpp"
-#include "tones/tones.hpp"
 
 namespace shardrun::tones {
 namespace {

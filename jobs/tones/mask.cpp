@@ -29,8 +29,7 @@ std::vector<Corner> read_corners(const Array& given) {
     refuse("{} is {}; a mask needs 2 to {} rows of two columns: offset in Hz, and dBc/Hz",
            mask.name(), format_shape(mask.shape()), kMostRows);
   }
-  const auto values = mask.to_vector<double>();
-  mask.require_finite(0, std::span(values));
+  const auto values = mask.finite_values();
   const bool falls = values.front() > values[values.size() - 2];
   std::vector<Corner> corners;
   for (Index row = 0; row < mask.rows(); ++row) {

@@ -32,9 +32,6 @@ Segments::Segments(const Timing& timing, const Band& band) {
   const auto stretch_of = [&, least = timing.least](double time) {
     return std::min(static_cast<Index>((time - least) * per_second), count - 1);
   };
-  const auto add = [&](Index stretch, Range members) {
-    list.push_back({timing.least + (static_cast<double>(stretch) + 0.5) * band.duration, members});
-  };
 
   if (count > 1 && !std::is_sorted(times.begin(), times.end())) {
     order.resize(times.size());
@@ -52,16 +49,13 @@ Segments::Segments(const Timing& timing, const Band& band) {
     return stretch_of(times[order.empty() ? place : order[place]]);
   };
   for (Index begin = 0; begin < timing.count;) {
-    // Gallop to the end of this stretch.
     const Index stretch = stretch_at(begin);
-    Index last = begin;
-    for (Index leap = 1; leap > 0;) {
-      const bool is_inside = last + leap < timing.count && stretch_at(last + leap) == stretch;
-      last += is_inside ? leap : 0;
-      leap = is_inside ? 2 * leap : leap / 2;
-    }
-    add(stretch, {begin, last + 1});
-    begin = last + 1;
+    const Index end = begin + first_where(timing.count - begin, [&](Index i) {
+                        return stretch_at(begin + i) != stretch;
+                      });
+    list.push_back(
+        {timing.least + (static_cast<double>(stretch) + 0.5) * band.duration, {begin, end}});
+    begin = end;
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <mutex>
-#include <numbers>
 
 #include "shardrun/error.hpp"
 
@@ -10,14 +9,6 @@ namespace shardrun::tones {
 namespace {
 
 constexpr double kLargestAmplitude = 1e200;
-constexpr double kTurn = 2 * std::numbers::pi;
-
-std::span<const double> read_finite(const Array& array, Index first, Index count,
-                                    std::vector<double>& scratch) {
-  const auto values = array.elements({first, first + count}, scratch);
-  array.require_finite(first, values);
-  return values;
-}
 
 }  // namespace
 
@@ -37,16 +28,17 @@ ToneSet::ToneSet(Context& context, const Inputs& inputs, Range tones, Range sign
   std::mutex mutex;
   context.parallel(tones, 2 * kKiB, context.resources().threads, [&](Range some, int /*worker*/) {
     std::vector<double> scratch;
-    const auto freqs = read_finite(inputs.freqs, some.begin, some.size(), scratch);
+    const auto freqs = inputs.freqs.finite_elements(some, scratch);
     const std::span sizes(row(0) + some.begin - tones.begin, some.size());
     std::transform(freqs.begin(), freqs.end(), sizes.begin(), [](double f) { return std::abs(f); });
     const auto [low, high] = std::minmax_element(sizes.begin(), sizes.end());
     if (inputs.delays && !inputs.moves) {
       std::vector<double> delays;
       for (Index signal = signals.begin; signal < signals.end; ++signal) {
-        require_countable(
-            *high, std::abs(read_finite(*inputs.delays, signal % inputs.targets, 1, delays)[0]),
-            *inputs.delays);
+        const Index target = signal % inputs.targets;
+        require_countable(*high,
+                          std::abs(inputs.delays->finite_elements({target, target + 1}, delays)[0]),
+                          *inputs.delays);
       }
     }
     for (Index signal = signals.begin; signal < signals.end; ++signal) {
@@ -72,8 +64,8 @@ ToneSet::Weight ToneSet::read_signal(const Inputs& inputs, Range some, Index sig
   const Index realisation = is_delayed ? signal / inputs.targets : signal;
   std::vector<double> scratch;
   const auto read = [&](const Array& array) {
-    return read_finite(array, realisation % array.rows() * array.row_length() + some.begin,
-                       some.size(), scratch);
+    const Index first = realisation % array.rows() * array.row_length();
+    return array.finite_elements({first + some.begin, first + some.end}, scratch);
   };
   double* amps = row(1 + signal - signals_.begin) + some.begin - tones_.begin;
   double* phases = amps + signals_.size() * tones_.size();

@@ -1,5 +1,5 @@
 // The job's options and flow.
-#include "tones/tones.hpp"
+#include "registry.hpp"
 
 #include <algorithm>
 
@@ -111,10 +111,14 @@ class ToneJob final : public Job {
     if (inputs_.times.size() * inputs_.signals() == 0 || inputs_.freqs.size() <= kMostCheckedTones)
       return;
     const Chunking chunking(context_, inputs_, run_length_);
-    Summer summer(context_, inputs_, chunking, *engine_, tolerance_, method_);
+    // A method that was asked for may need whole runs of times.
+    const Index most = std::min(chunking.times, 4 * kKiB);
+    const bool has_runs = run_length_ > 0 && run_length_ <= most;
+    Summer summer(context_, inputs_, chunking, *engine_, tolerance_,
+                  has_runs ? method_ : std::nullopt);
     const Range tones = sample.pick({0, inputs_.freqs.size()}, 16 * kKiB);
-    Timing& timing =
-        load_times(sample.pick({0, inputs_.times.size()}, std::min(chunking.times, 4 * kKiB)));
+    Timing& timing = load_times(
+        sample.pick({0, inputs_.times.size()}, has_runs ? most / run_length_ * run_length_ : most));
     engine_->begin(timing.times, 1);
     summer.add(timing, tones, {0, 1});
     const auto delay =
@@ -270,8 +274,7 @@ class ToneJob final : public Job {
     const Index length = inputs_.times.row_length();
     for (Index at = times.begin; at < times.end;) {
       const Index element = target * inputs_.times.rows() + at / length;
-      const auto delay = inputs_.delays->elements({element, element + 1}, scratch);
-      inputs_.delays->require_finite(element, delay);
+      const auto delay = inputs_.delays->finite_elements({element, element + 1}, scratch);
       for (const Index end = std::min((at / length + 1) * length, times.end); at < end; ++at) {
         delayed[at - times.begin] = timing->times[at - times.begin] - delay[0];
       }
@@ -327,11 +330,7 @@ JobSpec job_spec() {
               {"amps", Kind::Array, "ARRAY",
                "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"},
               {"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"},
-              {.name = "times",
-               .kind = Kind::Array,
-               .value = "ARRAY",
-               .help = "In seconds; any shape, order and gaps",
-               .required = true},
+              required_array("times", "In seconds; any shape, order and gaps"),
               {"delays", Kind::Array, "ARRAY",
                "Give signal(t) - signal(t - delay) for each target: [T], or [T,R] for the times' R "
                "rows"},

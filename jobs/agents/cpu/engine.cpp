@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "agents/cpu/links.hpp"
-#include "shardrun/simd.hpp"
+#include "shardrun/tile.hpp"
 
 namespace shardrun::agents {
 namespace {
@@ -30,16 +30,10 @@ struct Simd {
   /// Vectors in flight, to fill the wait for each step of the polynomial.
   static constexpr Index kWays = 4;
 
-  static SHARDRUN_INLINE Reals load(const double* from) {
-    Reals values;
-    std::memcpy(&values, from, sizeof(values));
-    return values;
-  }
-
   template <bool kIsCircular>
   static SHARDRUN_INLINE Reals distance(const double* angles, double own) {
-    const auto plain =
-        __builtin_bit_cast(Reals, __builtin_bit_cast(Bits, load(angles) - own) & INT64_MAX);
+    const auto plain = __builtin_bit_cast(
+        Reals, __builtin_bit_cast(Bits, load_vector<Reals>(angles) - own) & INT64_MAX);
     return kIsCircular ? shorter_way(plain) : plain;
   }
 
@@ -115,8 +109,8 @@ struct Simd {
             const auto scaled =
                 __builtin_bit_cast(Reals, __builtin_bit_cast(Wrapping, weight[way]) + whole[way]);
             const Reals linked = mask < 0 ? scaled : Reals{};
-            sines[way % 2] += linked * load(all.sines + at - way * kLanes);
-            cosines[way % 2] += linked * load(all.cosines + at - way * kLanes);
+            sines[way % 2] += linked * load_vector<Reals>(all.sines + at - way * kLanes);
+            cosines[way % 2] += linked * load_vector<Reals>(all.cosines + at - way * kLanes);
           }
         });
       }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "search/bound.hpp"
 #include "shardrun/tile.hpp"
 
 namespace shardrun::search {
@@ -50,7 +51,7 @@ Sieve<T>::Sieve(const Problem& problem, const Batch& batch)
     : metric_(problem.metric),
       dims_(problem.dims()),
       batch_(batch),
-      slack_(static_cast<double>(dims_ + 64) * 0x1p-23),
+      slack_(sum_slack(dims_)),
       queries_(round_up(batch.count, kGroup) * dims_) {
   for (Index query = 0; query < batch.count; ++query) {
     if (!is_usual(batch.squares[query])) continue;

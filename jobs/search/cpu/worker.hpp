@@ -87,26 +87,24 @@ class alignas(64) Worker {
   }
 
   /// Starts the bars at the worst of K promising rows. From nothing, the first few thousand rows
-  /// would give as many hits as the next million.
+  /// would give as many hits as the next million. It takes up to `kLongestRun` queries.
   void pilot(const CodedRows& coded, Index first_row, Range queries) {
     const Index places = Index{kTileStrips} * coded.strip_rows;
     // Under --self, one of them may be the query's own row.
     const Index needed = *problem_.keep + (round_->batch.own_row ? 1 : 0);
     if (2 * needed > places + kTileStrips) return;
     std::array<Hit, kLongestRun * kRowGrain> nominees;
-    for_pieces(queries, kLongestRun, [&](Range some) {
-      kernels_.nominate(coded, round_->coded, some, nominees);
-      for (Index query = some.begin; query < some.end; ++query) {
-        const auto own = std::span(nominees).subspan((query - some.begin) * places, places);
-        std::nth_element(own.begin(), own.begin() + needed - 1, own.end(),
-                         [](const Hit& a, const Hit& b) { return a.bound > b.bound; });
-        if (own[needed - 1].bound < -FLT_MAX / 2) continue;  // Too few rows may match.
-        double bar = INFINITY;
-        for (const Hit& hit : own.first(needed))
-          bar = std::min(bar, scanner_.merit_of(query, first_row + hit.row));
-        round_->selection.raise_bar(query, bar);
-      }
-    });
+    kernels_.nominate(coded, round_->coded, queries, nominees);
+    for (Index query = queries.begin; query < queries.end; ++query) {
+      const auto own = std::span(nominees).subspan((query - queries.begin) * places, places);
+      std::nth_element(own.begin(), own.begin() + needed - 1, own.end(),
+                       [](const Hit& a, const Hit& b) { return a.bound > b.bound; });
+      if (own[needed - 1].bound < -FLT_MAX / 2) continue;  // Too few rows may match.
+      double bar = INFINITY;
+      for (const Hit& hit : own.first(needed))
+        bar = std::min(bar, scanner_.merit_of(query, first_row + hit.row));
+      round_->selection.raise_bar(query, bar);
+    }
   }
 
   /// Scores the candidates that still reach their cuts. Returns the pairs scored in this batch.

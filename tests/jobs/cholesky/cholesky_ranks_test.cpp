@@ -94,6 +94,15 @@ TEST(Cholesky, OneLargeMatrixHasTheSameBitsOnAnyThreads) {
     EXPECT_EQ(one.get<double>(name), three.get<double>(name));
 }
 
+TEST(Cholesky, PassesItsRecheckWhenASolutionUnderflows) {
+  const Outcome outcome = factorise({{"matrices", Array::of("a", {1, 1}, std::vector{1e30F})},
+                                     {"rhs", Array::of("b", {1}, std::vector{1e-30F})}},
+                                    {.checks = 1});
+  if (is_root()) {
+    EXPECT_THAT(outcome.get<float>("solution"), testing::ElementsAre(0));
+  }
+}
+
 TEST(Cholesky, RefusesABadMatrixByItsIndex) {
   const auto refusal = [](const Values& last) {
     Values all = batch_of(600, 2);

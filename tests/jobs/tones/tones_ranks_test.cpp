@@ -313,6 +313,18 @@ TEST(Tones, StreamsEveryAxisUnderASmallCap) {
   expect_accurate(c, kEvenRows);
 }
 
+TEST(Tones, RechecksAForcedMethodOnWholeRowsWhenTonesAreMany) {
+  if (world().team->size() > 1) GTEST_SKIP() << "each rank checks alone";
+  Case c;
+  c.set_tones(random_values(kMiB + 1, 10, 1e4, 22));
+  c.times = grid(5, 1000, 1e-3, 1e-7);
+  c.shape = {5, 1000};
+  Arguments arguments = c.arguments();
+  arguments.set("method", "lattice");
+  arguments.set("tol", 1e-3);
+  EXPECT_GE(run(tones(), arguments, {.checks = 1}).report.checks, 1);
+}
+
 TEST(Tones, PicksMethodsByCost) {
   if (world().backend == Backend::Cuda)
     GTEST_SKIP() << "on a GPU, sizes like these are summed directly";

@@ -1,0 +1,20 @@
+// What each built-in job gives the registry.
+#pragma once
+
+#include "shardrun/job.hpp"
+
+namespace shardrun {
+
+// clang-format off
+namespace search { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace tones { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace gaussian { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace cholesky { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace agents { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace bincount { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace reduce { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace filter { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace limber { JobSpec job_spec(); JobSpec generator_spec(); }
+// clang-format on
+
+}  // namespace shardrun
