@@ -40,12 +40,13 @@ def run_bincount(bench: Bench) -> None:
         (256, False, np.uint8, 1_000_000),
     ]
     for number, (bins, is_weighted, dtype, rows) in enumerate(cases):
-        label = f"bincount {bench.size(rows):.0e} {np.dtype(dtype)}, {bins:,} bins{', weights' * is_weighted}"
+        size = bench.size(rows)
+        label = f"bincount {size:.0e} {np.dtype(dtype)}, {bins:,} bins{', weights' * is_weighted}"
         if not bench.wants(label):
             continue
-        inputs = {"values": RANDOM.integers(bins, size=bench.size(rows), dtype=dtype)}
+        inputs = {"values": RANDOM.integers(bins, size=size, dtype=dtype)}
         if is_weighted:
-            inputs["weights"] = RANDOM.standard_normal(bench.size(rows))
+            inputs["weights"] = RANDOM.standard_normal(size)
         words = ["bincount", *bench.options(inputs)]
         ours = bench.run(words)
         numpy = partial(np.bincount, *inputs.values())
