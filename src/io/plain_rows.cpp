@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <cstring>
 
 #include "io/text.hpp"
 #include "shardrun/simd.hpp"
@@ -78,10 +79,26 @@ Index take_digits(const char*& at, std::uint64_t& digits) {
   return at - start;
 }
 
+/// Takes eight digits at once if they are there, by joining neighbours into pairs, fours and all.
+std::uint64_t take_eight_digits(const char*& at, const char* end) {
+  static_assert(std::endian::native == std::endian::little);
+  constexpr std::uint64_t kEachByte = 0x0101010101010101;
+  if (end - at <= 8) return 0;
+  std::uint64_t digits = 0;
+  std::memcpy(&digits, at, sizeof(digits));
+  digits ^= '0' * kEachByte;
+  if ((((digits + (0x80 - 10) * kEachByte) | digits) & 0x80 * kEachByte) != 0) return 0;
+  at += 8;
+  const std::uint64_t pairs = (digits * 10 + (digits >> 8U)) & 0x00FF00FF00FF00FF;
+  const std::uint64_t fours = (pairs * 100 + (pairs >> 16U)) & 0x0000FFFF0000FFFF;
+  return (fours * 10'000 + (fours >> 32U)) & 0xFFFFFFFF;
+}
+
 const char* take_whole(const char* at, const char* end, bool is_signed, std::uint64_t& cell) {
   const char* next = at;
-  std::uint64_t digits = 0;
-  const Index count = take_digits(next, digits);
+  std::uint64_t digits = take_eight_digits(next, end);
+  take_digits(next, digits);
+  const Index count = next - at;
   cell = digits;
   if (count > 0 && count <= kMostDigits) return next;
   return is_signed ? take_number<Index>(at, end, cell) : take_number<std::uint64_t>(at, end, cell);
@@ -178,23 +195,26 @@ bool PlainRows::parse(std::string_view lines, std::span<const Wholeness> types,
   }
   const char* at = lines.data();
   const char* end = at + lines.size();
+  // Copies, since for all the compiler knows a cell's store could change the members.
+  const auto [between, commas, count, selected] = *this;
   for (auto cell = cells.begin(); cell != cells.end();) {
-    for (Index field = 0; field < field_count; ++field) {
-      if (at == end) return false;
-      if (field < columns.begin || field >= columns.end) {
+    if (at == end) return false;
+    for (Index field = 0;; ++field) {
+      if (field < selected.begin || field >= selected.end) {
         const char* start = at;
-        while (*at != separator && *at != '"' && static_cast<unsigned char>(*at) >= ' ') ++at;
+        while (*at != between && *at != '"' && static_cast<unsigned char>(*at) >= ' ') ++at;
         if (at == start) return false;
-      } else if (const Wholeness type = types[field - columns.begin]; type.holds()) {
+      } else if (const Wholeness& type = types[field - selected.begin]; type.holds()) {
         at = take_whole(at, end, type.is_signed, *cell++);
       } else {
         at = take_real(at, end, *cell++);
       }
       if (at == nullptr) return false;
-      const bool is_last = field + 1 == field_count;
-      if (is_last && *at == '\r') ++at;
-      if (*at++ != (is_last ? '\n' : separator)) return false;
+      if (field + 1 == count) break;
+      if (*at++ != between) return false;
     }
+    if (*at == '\r') ++at;
+    if (*at++ != '\n') return false;
   }
   return at == end;
 }

@@ -136,6 +136,16 @@ TEST(DelimitedText, SeesALongNumberWhereverItStarts) {
   }
 }
 
+TEST(DelimitedText, ReadsWholeNumbersOfEveryLength) {
+  std::string text;
+  std::vector<Index> wanted;
+  for (Index value = 918'273'645'019'283'746; value > 0; value /= 10) {
+    text += fmt::format("{}\n", value);
+    wanted.push_back(value);
+  }
+  EXPECT_EQ(Array::open(Folder().write("a.csv", text)).to_vector<Index>(), wanted);
+}
+
 TEST(DelimitedText, RoundsAsStrtodDoes) {
   std::string text;
   std::vector<double> wanted;
