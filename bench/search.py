@@ -110,12 +110,13 @@ def compare_processes(bench: Bench, label: str, path: Path, queries: Array) -> N
     if not bench.wants(label):
         return
     asked = bench.save("queries", queries)
-    out = bench.folder / "peer.npy"
+    outs = {name: bench.folder / f"{name}.npy" for name in ("FAISS", "NumPy")}
     scripts = {
-        name: [search_peers.__file__, name.lower(), path, asked, out] for name in ("FAISS", "NumPy")
+        name: [search_peers.__file__, name.lower(), path, asked, outs[name]] for name in outs
     }
     bench.compare_process(label, ["search", "--gallery", path, "--queries", asked], scripts)
-    require(np.mean(np.load(out) == np.load(bench.folder / "out/indices.npy")) > 0.99, label)
+    for out in outs.values():
+        require(np.mean(np.load(out) == np.load(bench.folder / "out/indices.npy")) > 0.99, label)
 
 
 def faces(bench: Bench, rows: int) -> tuple[Path, Array]:
