@@ -196,7 +196,9 @@ bool PlainRows::parse(std::string_view lines, std::span<const Wholeness> types,
   const char* at = lines.data();
   const char* end = at + lines.size();
   // Copies, since for all the compiler knows a cell's store could change the members.
-  const auto [between, commas, count, selected] = *this;
+  const char between = separator;
+  const Index count = field_count;
+  const Range selected = columns;
   for (auto cell = cells.begin(); cell != cells.end();) {
     if (at == end) return false;
     for (Index field = 0;; ++field) {

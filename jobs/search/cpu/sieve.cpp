@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include "search/bound.hpp"
 #include "shardrun/tile.hpp"
@@ -16,18 +15,18 @@ bool is_usual(double square) {
 }
 
 /// `kRows` rows from `first`, against the first `kVectors` vectors of a group of queries.
-template <int kWidth, int kRows, int kVectors, class T, class Cuts>
+template <int kWidth, int kRows, int kVectors, class T>
 void sift_tile(const SiftedRows<T>& rows, Index first, Index dims, const T* queries,
-               const Cuts& cuts, RowMask* passed) {
+               const typename Sieve<T>::Cuts& cuts, RowMask* passed) {
   using Sums = Tile<T, kWidth, kRows, kVectors>;
   using V = typename Sums::V;
-  constexpr Index kLine = 64 / sizeof(T);
+
   const T* values = rows.values + first * dims;
   const T* ahead = values + rows.count * dims;
   Sums tile;
   for (Index d = 0; d < dims; ++d) {
     __builtin_prefetch(ahead + d * kRows, 0, 2);
-    tile.add(values + d, dims, queries + d * kLine);
+    tile.add(values + d, dims, queries + d * Sieve<T>::kGroup);
   }
   const auto reaches = [&](Index row, Index query, const V& product) {
     return product + rows.margins[first + row] >=

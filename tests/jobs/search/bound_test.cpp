@@ -46,6 +46,15 @@ Trial draw_trial(std::uint64_t seed) {
   return trial;
 }
 
+/// Calls `check(seed, singles, doubles)` for each seed's two trials.
+template <class Check>
+void for_each_trial(const Check& check) {
+  for (std::uint64_t seed = 0; seed < 600; ++seed) {
+    SCOPED_TRACE(seed);
+    check(seed, draw_trial<float>(seed), draw_trial<double>(seed));
+  }
+}
+
 template <class T>
 Problem problem_of(const Trial& trial) {
   Problem problem;
@@ -144,15 +153,12 @@ Index check_sieve(const Trial& trial, Index query_count) {
 }
 
 TEST(SearchSieve, PassesEveryRowThatReachesTheBar) {
-  for (std::uint64_t seed = 0; seed < 600; ++seed) {
-    SCOPED_TRACE(seed);
-    const Trial singles = draw_trial<float>(seed);
-    const Trial doubles = draw_trial<double>(seed);
+  for_each_trial([](std::uint64_t seed, const Trial& singles, const Trial& doubles) {
     for_each_simd_target([&] {
       check_sieve<float>(singles, seed % 2 == 0 ? 2 : kQueries);
       check_sieve<double>(doubles, seed % 2 == 0 ? kQueries : 2);
     });
-  }
+  });
 }
 
 TEST(SearchSieve, PassesNoOtherRowOfPlainData) {
@@ -163,23 +169,19 @@ TEST(SearchSieve, PassesNoOtherRowOfPlainData) {
 }
 
 TEST(SearchBound, HoldsInThePlainLoopsThatTheGpuRuns) {
-  for (std::uint64_t seed = 0; seed < 600; ++seed) {
-    SCOPED_TRACE(seed);
-    check_plain_loops<float>(draw_trial<float>(seed));
-    check_plain_loops<double>(draw_trial<double>(seed));
-  }
+  for_each_trial([](std::uint64_t /*seed*/, const Trial& singles, const Trial& doubles) {
+    check_plain_loops<float>(singles);
+    check_plain_loops<double>(doubles);
+  });
 }
 
 TEST(SearchBound, HoldsInEverySimdKernel) {
-  for (std::uint64_t seed = 0; seed < 600; ++seed) {
-    SCOPED_TRACE(seed);
-    const Trial singles = draw_trial<float>(seed);
-    const Trial doubles = draw_trial<double>(seed);
+  for_each_trial([](std::uint64_t /*seed*/, const Trial& singles, const Trial& doubles) {
     for_each_simd_target([&] {
       check_simd_kernels<float>(singles);
       check_simd_kernels<double>(doubles);
     });
-  }
+  });
 }
 
 TEST(SearchScore, AgreesWithLongDouble) {
