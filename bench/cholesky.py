@@ -3,7 +3,8 @@
 from functools import partial
 
 import numpy as np
-from harness import Bench, best_seconds, generate, require
+from checks import check_cholesky
+from harness import Bench, best_seconds, generate
 from scipy.linalg.lapack import dpotrf
 
 SCRIPT = "import numpy as np; np.save('peer.npy', np.linalg.cholesky(np.load('matrices.npy')))"
@@ -16,10 +17,7 @@ def compare(bench: Bench, count: int, dims: int, target: float) -> None:
     matrices = generate(bench, "cholesky", ["--matrices", count, "--dims", dims])["matrices"]
     words = ["cholesky", *bench.options({"matrices": matrices})]
     ours = bench.run(words)
-    factor = ours.outputs["factor"]
-    norm = partial(np.linalg.norm, axis=(1, 2))
-    residual = norm(factor @ factor.transpose(0, 2, 1) - matrices)
-    require(np.all(residual <= 8 * dims * 2**-52 * norm(matrices)), label)
+    check_cholesky(ours.outputs["factor"], matrices, label)
     peers = {"NumPy": best_seconds(partial(np.linalg.cholesky, matrices))}
     if count == 1:
         peers["LAPACK"] = best_seconds(partial(dpotrf, matrices[0].T, lower=True))

@@ -5,6 +5,8 @@ from functools import partial
 
 import boost_histogram as bh
 import numpy as np
+from checks import check_close, check_equal
+from columns_numpy import edge_table, filter_words, numpy_filter, statistics
 from harness import Array, Bench, best_seconds, require
 
 ROWS = 100_000_000
@@ -63,19 +65,6 @@ def run_bincount(bench: Bench) -> None:
             bench.compare_process("bincount process", words, {"NumPy": ["-c", BINCOUNT_SCRIPT]})
 
 
-def statistics(values: Array, axis: int | None) -> dict[str, Array]:
-    """Each extreme is looked up by its index, and the mean comes from the sum, to spare passes."""
-    found = {"sum": values.sum(axis), "argmin": values.argmin(axis), "argmax": values.argmax(axis)}
-    found["mean"] = found["sum"] / (values.size if axis is None else len(values))
-    found["var"] = values.var(axis, mean=found["mean"])
-    for name in ("min", "max"):
-        index = found[f"arg{name}"]
-        found[name] = (
-            values.flat[index] if axis is None else np.take_along_axis(values, index[None], 0)[0]
-        )
-    return found
-
-
 def run_reduce(bench: Bench) -> None:
     cases = [
         (np.float32, ROWS, 1),
@@ -98,8 +87,7 @@ def run_reduce(bench: Bench) -> None:
             *(["--axis", 0] if width > 1 else []),
         ]
         ours = bench.run(words)
-        for name, value in statistics(values.astype(np.float64), axis).items():
-            require(np.allclose(ours.outputs[name], value, rtol=1e-9, atol=0), label)
+        check_close(ours.outputs, statistics(values.astype(np.float64), axis), 1e-9, label)
         bench.row(
             label,
             ours.seconds,
@@ -111,31 +99,15 @@ def run_reduce(bench: Bench) -> None:
             bench.compare_process("reduce process", words, {"NumPy": ["-c", REDUCE_SCRIPT]})
 
 
-def numpy_filter(columns: dict[str, Array], cut: int, by_mask: bool) -> dict[str, Array]:
-    mask = columns["layer"] < cut
-    rows = np.flatnonzero(mask)
-    return {"rows": rows} | {
-        name: values[mask] if by_mask else values.take(rows) for name, values in columns.items()
-    }
-
-
 def run_filter(bench: Bench) -> None:
     for rows, cut, target in ((ROWS, 125, 2), (ROWS, 1, 2), (ROWS, 875, 2), (300_000, 500, 1)):
         label = f"filter {bench.size(rows):,} rows, {cut / 10}% kept"
         if not bench.wants(label):
             continue
-        size = bench.size(rows)
-        columns: dict[str, Array] = {
-            "id": RANDOM.integers(2**40, size=size),
-            "weight": RANDOM.random(size, dtype=np.float32),
-            "layer": RANDOM.integers(1000, size=size, dtype=np.int32),
-        }
-        words: list[object] = ["filter", "--where", f"layer<{cut}"]
-        for name, values in columns.items():
-            words += ["--column", f"{name}={bench.save(name, values)}"]
+        columns = edge_table(RANDOM, bench.size(rows))
+        words = filter_words(bench, columns, cut)
         ours = bench.run(words)
-        for name, values in numpy_filter(columns, cut, by_mask=False).items():
-            require(np.array_equal(ours.outputs[name], values), label)
+        check_equal(ours.outputs, numpy_filter(columns, cut, by_mask=False), label)
         seconds = min(
             best_seconds(partial(numpy_filter, columns, cut, way)) for way in (False, True)
         )

@@ -4,10 +4,8 @@ from functools import partial
 
 import gaussian_peers as peers
 import numpy as np
+from checks import check_gaussian, checked_rows
 from harness import Bench, best_seconds, generate, require
-from scipy.stats import multivariate_normal
-
-CHECKED_ROWS = 500
 
 
 def compare(bench: Bench, rows: int, dims: int, count: int, dtype: str, target: float) -> None:
@@ -27,13 +25,8 @@ def compare(bench: Bench, rows: int, dims: int, count: int, dtype: str, target: 
         inverses=peers.inverse_factors(covariances).astype(dtype),
     )
 
-    sample = slice(None, None, max(rows // CHECKED_ROWS, 1))
-    for k in (0, count - 1):
-        normal = multivariate_normal(means[k], covariances[k])
-        wanted = normal.logpdf(data[sample])
-        size = dims + 2 * (normal.logpdf(means[k]) - wanted)
-        bound = (1e-5 if dtype == "float32" else 1e-10) * size
-        require(np.all(abs(ours.outputs["loglik"][sample, k] - wanted) <= bound), label)
+    check_gaussian(ours.outputs, inputs, label)
+    sample = checked_rows(rows)
     for posterior in (model.predict_proba(data[sample]), trmm(data[sample])):
         require(np.allclose(ours.outputs["posterior"][sample], posterior, atol=2e-3), label)
 

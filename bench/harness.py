@@ -10,12 +10,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Arrays = Mapping[str, Array]
 Words = Sequence[object]
 
 REPEATS = 5
@@ -36,13 +37,21 @@ def best_seconds(work: Callable[[], object]) -> float:
     return min(times)
 
 
-def execute(words: Words, folder: Path | None = None) -> None:
-    subprocess.run([str(word) for word in words], check=True, cwd=folder, stdout=subprocess.DEVNULL)
+def execute(words: Words, folder: Path | None = None, limit: float | None = None) -> bytes:
+    return subprocess.check_output([str(word) for word in words], cwd=folder, timeout=limit)
+
+
+def load_arrays(folder: Path) -> dict[str, Array]:
+    return {path.stem: np.load(path) for path in folder.glob("*.npy")}
+
+
+class WrongResultError(Exception):
+    pass
 
 
 def require(holds: object, failure: str) -> None:
     if not holds:
-        raise SystemExit(f"wrong result: {failure}")
+        raise WrongResultError(failure)
 
 
 @dataclass
@@ -51,6 +60,10 @@ class Run:
 
     report: dict[str, Any]
     outputs: dict[str, Array]
+
+    @classmethod
+    def read(cls, folder: Path) -> "Run":
+        return cls(json.loads((folder / "report.json").read_text()), load_arrays(folder))
 
     @property
     def seconds(self) -> float:
@@ -61,19 +74,23 @@ class Run:
 class Bench:
     """One benchmark's scratch folder, choice of rows, and missed targets."""
 
+    backend: ClassVar[str] = "cpu"
+
     folder: Path
-    quick: bool
+    shrink: int
     only: str
     times_library: bool = False
+    success: str = "All targets were met"
     call_seconds: float = 0
     rows: int = 0
     misses: list[str] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)
 
     def wants(self, label: str) -> bool:
         return self.only in label
 
     def size(self, full: int) -> int:
-        return full // 10 if self.quick else full
+        return max(full // self.shrink, 1)
 
     def save(self, name: str, values: Array) -> Path:
         path = self.folder / f"{name}.npy"
@@ -86,7 +103,7 @@ class Bench:
 
     def command(self, words: Words, ranks: int = 1) -> list[object]:
         launcher = ["mpirun", "-n", ranks] if ranks > 1 else []
-        common = ["--backend", "cpu", "--out", self.folder / "out", "--overwrite", "--quiet"]
+        common = ["--backend", self.backend, "--out", self.folder / "out", "--overwrite", "--quiet"]
         return [*launcher, "shardrun", *words, *common]
 
     def run(self, words: Words, ranks: int = 1, resident: Words = ()) -> Run:
@@ -95,31 +112,31 @@ class Bench:
         time.sleep(SETTLE_SECONDS)
         execute(self.command([*words, *resident, "--repeat", REPEATS], ranks))
         if self.times_library and ranks == 1:
-            call = ["time_library", *map(str, words), "--backend", "cpu"]
-            self.call_seconds = float(subprocess.check_output(call))
-        out = self.folder / "out"
-        outputs = {path.stem: np.load(path) for path in out.glob("*.npy")}
-        return Run(json.loads((out / "report.json").read_text()), outputs)
+            call = ["time_library", *words, "--backend", self.backend, "--repeat", REPEATS]
+            self.call_seconds = float(execute(call))
+        return Run.read(self.folder / "out")
+
+    def judge(self, label: str, ratio: float, target: float) -> str:
+        """Count a row, and return its columns for the ratio, the target and the verdict."""
+        self.rows += 1
+        if ratio < target:
+            self.misses.append(label)
+        verdict = "ok" if ratio >= target else "MISSED"
+        return f"{math.floor(ratio * 100) / 100:7.2f}x  target {target:<5.3g}{verdict:<7}"
 
     def row(
         self, label: str, ours: float, peers: dict[str, float], target: float, note: str = ""
     ) -> None:
         """Print ours against the fastest of the peers."""
         peer = min(peers, key=peers.__getitem__)
-        ratio = peers[peer] / ours
-        verdict = "ok" if ratio >= target else "MISSED"
+        verdict = self.judge(label, peers[peer] / ours, target)
         if self.call_seconds and peer != "2 threads":
             note += (
                 f" library call {self.call_seconds:.4f} s, {peers[peer] / self.call_seconds:.2f}x"
             )
         self.call_seconds = 0
-        self.rows += 1
-        if ratio < target:
-            self.misses.append(label)
         print(
-            f"{label:<50}{ours:9.4f} s  {peer:>9}{peers[peer]:9.4f} s "
-            f"{math.floor(ratio * 100) / 100:7.2f}x  target {target:<5.3g}{verdict:<7}{note}",
-            flush=True,
+            f"{label:<50}{ours:9.4f} s  {peer:>9}{peers[peer]:9.4f} s {verdict}{note}", flush=True
         )
 
     def compare_process(self, label: str, words: Words, scripts: Mapping[str, Words]) -> None:
@@ -143,4 +160,4 @@ class Bench:
 def generate(bench: Bench, job: str, sizes: Words) -> dict[str, Array]:
     folder = bench.folder / "generated"
     execute(["shardrun", "generate", job, *sizes, "--out", folder, "--overwrite", "--quiet"])
-    return {path.stem: np.load(path) for path in folder.glob("*.npy")}
+    return load_arrays(folder)

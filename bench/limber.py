@@ -3,8 +3,8 @@
 from functools import partial
 
 import limber_peer
-import numpy as np
-from harness import Bench, best_seconds, generate, require
+from checks import check_limber
+from harness import Bench, best_seconds, generate
 
 
 def compare(bench: Bench, count: int, bins: int, ells: int, nodes: int, target: float) -> None:
@@ -16,7 +16,7 @@ def compare(bench: Bench, count: int, bins: int, ells: int, nodes: int, target: 
     words = ["limber", *bench.options(inputs)]
     ours = bench.run(words)
     peer = partial(limber_peer.spectra, **inputs)
-    require(np.allclose(ours.outputs["cl"], peer(), rtol=1e-10, atol=1e-280), label)
+    check_limber(ours.outputs["cl"], peer(), label)
     bench.row(label, ours.seconds, {"NumPy": best_seconds(peer)}, target)
     if target > 1:
         bench.compare_ranks("limber on 2 ranks", words)

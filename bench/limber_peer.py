@@ -19,8 +19,11 @@ def simpson_weights(chi: Array) -> Array:
     return weights
 
 
-def spectra(chi: Array, windows: Array, wavenumbers: Array, power: Array, ells: Array) -> Array:
-    """Splines are linear in their values, so one matrix gives every node's curvatures."""
+def plan(chi: Array, wavenumbers: Array, ells: Array) -> tuple[Array, ...]:
+    """What all cosmologies share.
+
+    Splines are linear in their values, so one matrix gives every node's curvatures.
+    """
     knots = np.log(wavenumbers)
     to_bends = CubicSpline(knots, np.eye(len(knots)))(knots, 2).T / 6
     x = np.log((ells + 0.5) / chi[:, None])
@@ -31,6 +34,11 @@ def spectra(chi: Array, windows: Array, wavenumbers: Array, power: Array, ells: 
     left_bend, right_bend = (left**3 - left) * gap**2, (right**3 - right) * gap**2
     weights = (simpson_weights(chi) / chi**2)[:, None] * ((x >= knots[0]) & (x <= knots[-1]))
     at = piece + len(knots) * np.arange(len(chi))[:, None]
+    return to_bends, at, left, right, left_bend, right_bend, weights
+
+
+def spectra(chi: Array, windows: Array, wavenumbers: Array, power: Array, ells: Array) -> Array:
+    to_bends, at, left, right, left_bend, right_bend, weights = plan(chi, wavenumbers, ells)
     after = at + 1
     i, j = np.tril_indices(windows.shape[1])
     cl = np.empty((len(power), len(ells), windows.shape[1], windows.shape[1]))

@@ -1,67 +1,46 @@
-"""Time shardrun beside the fastest other tools. Exits with 1 if a target is missed."""
+"""Time shardrun beside the fastest other tools.
+
+Exits with 1 if a target is missed, and with 3 if --gpu went on past an error or a wrong result.
+"""
 
 import argparse
-import tempfile
-from importlib.metadata import version
-from pathlib import Path
+from importlib import import_module
 
-import agents
-import cholesky
-import columns
-import formats
-import gaussian
-import growth
-import limber
-import search
-import tones
 from harness import Bench
-
-JOBS = {
-    "search": search.run_targets,
-    "search-shapes": search.run_other_shapes,
-    "tones": tones.run_targets,
-    "tones-shapes": tones.run_other_shapes,
-    "gaussian": gaussian.run_targets,
-    "gaussian-shapes": gaussian.run_other_shapes,
-    "cholesky": cholesky.run,
-    "limber": limber.run,
-    "agents": agents.run,
-    "bincount": columns.run_bincount,
-    "reduce": columns.run_reduce,
-    "filter": columns.run_filter,
-    "formats": formats.run,
-    "growth": growth.run,
-}
-PEERS = (
-    "numpy",
-    "faiss-cpu",
-    "finufft",
-    "numba",
-    "boost-histogram",
-    "scipy",
-    "scikit-learn",
-    "pandas",
-)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
-    parser.add_argument("jobs", nargs="*", help=f"any of {', '.join(JOBS)} (default: all)")
-    parser.add_argument("--quick", action="store_true", help="a tenth of the full sizes")
+    parser.add_argument("jobs", nargs="*", help="such as search or search-shapes (default: all)")
+    parser.add_argument("--gpu", action="store_true", help="time the CUDA backend and GPU peers")
+    parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide the sizes by N")
+    parser.add_argument(
+        "--quick", action="store_const", dest="shrink", const=10, help="the same as --shrink 10"
+    )
     parser.add_argument("--only", default="", help="just the rows whose labels hold this text")
-    parser.add_argument("--library", action="store_true", help="also time whole library calls")
+    parser.add_argument(
+        "--library", action="store_true", help="also time whole library calls, as --gpu does"
+    )
     arguments = parser.parse_args()
-    if unknown := set(arguments.jobs) - set(JOBS):
-        parser.error(f"unknown job: {unknown.pop()}")
+    if arguments.shrink < 1:
+        parser.error("--shrink must be at least 1")
+    # A host needs the peers of only the suite that it runs.
+    suite = import_module("gpu.suite" if arguments.gpu else "cpu_suite")
+    if unknown := set(arguments.jobs) - set(suite.JOBS):
+        parser.error(f"unknown job: {unknown.pop()}; there are {', '.join(suite.JOBS)}")
 
-    print("Peers:", ", ".join(f"{name} {version(name)}" for name in PEERS))
-    with tempfile.TemporaryDirectory(dir="build") as folder:
-        bench = Bench(Path(folder).resolve(), arguments.quick, arguments.only, arguments.library)
-        for job in arguments.jobs or JOBS:
-            JOBS[job](bench)
-    if bench.rows == 0:
+    jobs = arguments.jobs or list(suite.JOBS)
+    times_library = arguments.library or arguments.gpu
+    bench: Bench = suite.run(jobs, arguments.shrink, arguments.only, times_library)
+    if bench.rows == 0 and not bench.failures:
         parser.error("no row ran; a job's rows for ranks and processes need its main row too")
-    print(f"Missed: {'; '.join(bench.misses)}" if bench.misses else "All targets were met")
+    if bench.misses:
+        print(f"Missed: {'; '.join(bench.misses)}")
+    if bench.failures:
+        print(f"Failed: {'; '.join(bench.failures)}")
+        return 3
+    if not bench.misses:
+        print(bench.success)
     return 1 if bench.misses else 0
 
 

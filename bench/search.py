@@ -9,13 +9,13 @@ from pathlib import Path
 import faiss
 import numpy as np
 import search_peers
-from harness import Array, Bench, Run, best_seconds, execute, require
+from harness import Array, Bench, best_seconds, execute, require
+from search_answers import THRESHOLDS, Answers
 from search_peers import Faiss, Numpy, unit_rows
+from search_shapes import SHAPES
 
 METRICS = ("dot", "cosine", "l2")
 CHECKED_QUERIES = 4
-# A cosine of 0.8, between unit vectors.
-THRESHOLDS = {"dot": 0.8, "cosine": 0.8, "l2": 0.4**0.5}
 
 
 @dataclass
@@ -41,20 +41,6 @@ def exact_merits(gallery: Array, queries: Array, metric: str) -> Array:
             block = queries @ rows.T if metric == "dot" else unit_rows(queries) @ unit_rows(rows).T
         merits[:, start : start + 2048] = block
     return merits
-
-
-def check(ours: Run, merits: Array, case: Case, metric: str) -> None:
-    sign = -1 if metric == "l2" else 1
-    for query, exact in enumerate(merits[: case.queries]):
-        if case.top is None:
-            own: int | slice = slice(*ours.outputs["offsets"][query : query + 2])
-            wanted = exact[exact >= sign * THRESHOLDS[metric]]
-        else:
-            own = query
-            wanted = np.partition(exact, -case.top)[-case.top :]
-        for found in (exact[ours.outputs["indices"][own]], sign * ours.outputs["scores"][own]):
-            matches = len(found) == len(wanted) and np.allclose(found, -np.sort(-wanted), 1e-12, 0)
-            require(matches, case.label)
 
 
 def faiss_seconds(work: Callable[[], object], queries: int) -> float:
@@ -86,7 +72,8 @@ def compare(bench: Bench, path: Path, queries: Array, metric: str, cases: list[C
         words += ["--queries", bench.save("queries", queries[: case.queries])]
         words += ["--top", case.top] if case.top else ["--threshold", THRESHOLDS[metric]]
         ours = bench.run(words, resident=["--method", "screen"] if case.is_resident else [])
-        check(ours, merits, case, metric)
+        answers = Answers(dict(enumerate(merits[: case.queries])), metric, case.top)
+        answers.check(ours.outputs, case.label)
         peak = ours.report["per_rank"][0]["peak_memory"]
         require(peak <= len(stored) * (stored.shape[1] + 64) + 200e6, f"memory of {case.label}")
 
@@ -149,45 +136,8 @@ def run_targets(bench: Bench) -> None:
 
 
 def run_other_shapes(bench: Bench) -> None:
-    random = np.random.default_rng(0)
-
-    def normal(rows: int, dims: int) -> Array:
-        return random.standard_normal((rows, dims), dtype=np.float32)
-
-    def clustered(rows: int, dims: int) -> Array:
-        return np.asarray(
-            normal(50, dims)[random.integers(50, size=rows)] + 0.3 * normal(rows, dims)
-        )
-
-    def skewed(rows: int, dims: int) -> Array:
-        return np.asarray(normal(rows, dims) / np.arange(1, dims + 1, dtype=np.float32) ** 0.75 + 3)
-
-    def as_bytes(rows: int, dims: int) -> Array:
-        return np.asarray(np.minimum(30 * normal(rows, dims) ** 2, 255), dtype=np.uint8)
-
-    def as_half(rows: int, dims: int) -> Array:
-        return normal(rows, dims).astype(np.float16)
-
-    def as_double(rows: int, dims: int) -> Array:
-        return random.standard_normal((rows, dims))
-
-    shapes = [
-        ("normal", normal, 2_000, 37, 100, 10, "l2"),
-        ("normal", normal, 2_000, 64, 20_000, 5, "dot"),
-        ("normal", normal, 2_000_000, 3, 200, 10, "l2"),
-        ("normal", normal, 500_000, 100, 1, 10, "cosine"),
-        ("normal", normal, 500_000, 100, 5, 10, "dot"),
-        ("normal", normal, 500_000, 100, 200, 1000, "dot"),
-        ("normal", normal, 100_000, 1536, 300, 10, "cosine"),
-        ("clustered", clustered, 500_000, 128, 300, 10, "l2"),
-        ("skewed", skewed, 500_000, 384, 300, 100, "l2"),
-        ("uint8", as_bytes, 1_000_000, 128, 300, 10, "l2"),
-        ("float16", as_half, 300_000, 768, 50, 10, "dot"),
-        ("float64", as_double, 300_000, 200, 300, 10, "cosine"),
-    ]
-    for name, make, rows, dims, count, top, metric in shapes:
-        rows = max(bench.size(rows), 2000)
-        case = Case(f"{name} {rows}x{dims}, {count} q, top {top}", count, 1, top)
-        if bench.wants(f"search {case.label}, {metric}"):
-            both = make(rows + count, dims)
-            compare(bench, bench.save("gallery", both[:rows]), both[rows:], metric, [case])
+    for shape in SHAPES:
+        case = Case(shape.label(bench), shape.queries, 1, shape.top)
+        if bench.wants(f"search {case.label}, {shape.metric}"):
+            gallery, queries = shape.make(bench)
+            compare(bench, bench.save("gallery", gallery), queries, shape.metric, [case])

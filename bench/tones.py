@@ -4,12 +4,10 @@ from functools import partial
 
 import numpy as np
 import tones_peer
+from checks import TONES_INPUTS, TONES_TOLERANCE, tones_error
 from harness import Array, Bench, best_seconds, generate, require
 
-TOLERANCE = 1e-8
-CHECKED_TIMES = 40
 TARGETS = {"grid": 10, "jittered": 2, "scattered": 2}
-NAMES = ("freqs", "amps", "phases", "times")
 
 
 def radar(bench: Bench, layout: str, count: int) -> dict[str, Array]:
@@ -18,30 +16,18 @@ def radar(bench: Bench, layout: str, count: int) -> dict[str, Array]:
     )
 
 
-def error_of(signal: Array, inputs: dict[str, Array]) -> float:
-    """The largest error at some of the times, against long double, over the amplitudes' sum."""
-    freqs, amps, phases, times = (inputs[name].ravel() for name in NAMES)
-    turn = 8 * np.arctan(np.longdouble(1))
-    worst = 0.0
-    for at in np.linspace(0, len(times) - 1, CHECKED_TIMES, dtype=int):
-        turns = freqs * np.longdouble(times[at])
-        exact = np.sum(2 * amps * np.cos((turn * (turns - np.rint(turns))).astype(float) + phases))
-        worst = max(worst, abs(signal.flat[at] - exact))
-    return float(worst / np.sum(2 * np.abs(amps)))
-
-
 def compare(bench: Bench, label: str, inputs: dict[str, Array], target: float) -> None:
     ours = bench.run(["tones", *bench.options(inputs)])
-    our_error = error_of(ours.outputs["signal"], inputs)
-    require(our_error <= TOLERANCE, label)
+    our_error = tones_error(ours.outputs["signal"], inputs)
+    require(our_error <= TONES_TOLERANCE, label)
 
     # FINUFFT gets its faster upsampling, and a looser tolerance wherever it is the more accurate.
-    freqs, amps, phases, times = (inputs[name] for name in NAMES)
+    freqs, amps, phases, times = (inputs[name] for name in TONES_INPUTS)
     results = []
     for upsampling in (1.25, 2.0):
-        for tolerance in TOLERANCE * np.logspace(0, 4, 9):
+        for tolerance in TONES_TOLERANCE * np.logspace(0, 4, 9):
             work = partial(tones_peer.signal, freqs, amps, phases, times, tolerance, upsampling)
-            if (error := error_of(work(), inputs)) >= our_error:
+            if (error := tones_error(work(), inputs)) >= our_error:
                 break
         results.append((best_seconds(work), error))
     seconds, error = min(results)
@@ -85,5 +71,8 @@ def run_other_shapes(bench: Bench) -> None:
         if bench.wants(label := f"tones {name}"):
             amps, phases = random.random((2, len(freqs)))
             compare(
-                bench, label, dict(zip(NAMES, (freqs, amps, 6 * phases, times), strict=True)), 1
+                bench,
+                label,
+                dict(zip(TONES_INPUTS, (freqs, amps, 6 * phases, times), strict=True)),
+                1,
             )

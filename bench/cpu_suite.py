@@ -1,0 +1,52 @@
+"""The jobs of the CPU benchmark."""
+
+from importlib.metadata import version
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import agents
+import cholesky
+import columns
+import formats
+import gaussian
+import growth
+import limber
+import search
+import tones
+from harness import Bench
+
+JOBS = {
+    "search": search.run_targets,
+    "search-shapes": search.run_other_shapes,
+    "tones": tones.run_targets,
+    "tones-shapes": tones.run_other_shapes,
+    "gaussian": gaussian.run_targets,
+    "gaussian-shapes": gaussian.run_other_shapes,
+    "cholesky": cholesky.run,
+    "limber": limber.run,
+    "agents": agents.run,
+    "bincount": columns.run_bincount,
+    "reduce": columns.run_reduce,
+    "filter": columns.run_filter,
+    "formats": formats.run,
+    "growth": growth.run,
+}
+PEERS = (
+    "numpy",
+    "faiss-cpu",
+    "finufft",
+    "numba",
+    "boost-histogram",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+)
+
+
+def run(jobs: list[str], shrink: int, only: str, times_library: bool) -> Bench:
+    print("Peers:", ", ".join(f"{name} {version(name)}" for name in PEERS))
+    with TemporaryDirectory(dir="build") as folder:
+        bench = Bench(Path(folder).resolve(), shrink, only, times_library)
+        for job in jobs:
+            JOBS[job](bench)
+    return bench
