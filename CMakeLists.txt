@@ -3,7 +3,7 @@ project(shardrun VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SHARDRUN_CUDA "Build the CUDA module if the toolkit and NCCL are found" ON)
 option(SHARDRUN_TESTS "Build the tests" OFF)
-option(SHARDRUN_SANITIZE "Build with ASan and UBSan, and the CUDA sources for the host only" OFF)
+option(SHARDRUN_SANITIZE "Build with ASan and UBSan, for CPUs only" OFF)
 option(SHARDRUN_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -71,6 +71,8 @@ endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
   src/comm/*.cpp src/cpu/*.cpp src/io/*.cpp src/runtime/*.cpp jobs/*.cpp)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp jobs/*.cu jobs/*/cuda/*.cpp)
+list(REMOVE_ITEM library_sources ${cuda_sources})
 add_library(shardrun_library SHARED ${library_sources})
 set_target_properties(shardrun_library PROPERTIES OUTPUT_NAME shardrun EXPORT_NAME shardrun)
 target_compile_features(shardrun_library PUBLIC cxx_std_20)
@@ -127,8 +129,7 @@ target_link_libraries(time_library PRIVATE shardrun_command)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardrun)
 set(shardrun_WITH_CUDA OFF)
-file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp jobs/*.cu)
-if(SHARDRUN_CUDA)
+if(SHARDRUN_CUDA AND NOT SHARDRUN_SANITIZE)
   include(cmake/cuda.cmake)
 endif()
 

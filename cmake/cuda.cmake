@@ -8,11 +8,11 @@ if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE OR NOT NCCL_INCLUDE_
 endif()
 
 if(NOT CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # Native code for A100 and H100, and PTX for every other card that the toolkit supports.
+  # Machine code for A100 and H100, and PTX for the older and the newer GPUs.
   if(CUDAToolkit_VERSION VERSION_LESS 13)
-    set(CMAKE_CUDA_ARCHITECTURES 70-virtual 80-real 90-real)
+    set(CMAKE_CUDA_ARCHITECTURES 70-virtual 80-real 90)
   else()
-    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90-real)
+    set(CMAKE_CUDA_ARCHITECTURES 75-virtual 80-real 90)
   endif()
 endif()
 if(NOT CMAKE_CUDA_COMPILER)
@@ -32,29 +32,19 @@ endif()
 list(SORT architectures COMPARE NATURAL)
 list(GET architectures 0 least_architecture)
 
-# What the module and its host stand-in in tests/ have in common.
-add_library(shardrun_cuda_settings INTERFACE)
-target_include_directories(shardrun_cuda_settings INTERFACE src jobs)
-target_include_directories(shardrun_cuda_settings SYSTEM INTERFACE
-  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
-target_compile_definitions(shardrun_cuda_settings INTERFACE
-  SHARDRUN_LEAST_ARCHITECTURE=${least_architecture})
-target_link_libraries(shardrun_cuda_settings INTERFACE shardrun_library)
-target_link_options(shardrun_cuda_settings INTERFACE LINKER:--no-undefined)
-
-if(SHARDRUN_SANITIZE)
-  return()
-endif()
-
 # It is shared, not a plain module, so that a user's own CUDA job can link it.
 add_library(shardrun_cuda SHARED ${cuda_sources})
 set_target_properties(shardrun_cuda PROPERTIES EXPORT_NAME cuda)
 target_compile_options(shardrun_cuda PUBLIC
-  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;-Xcompiler=-ffp-contract=off>")
+  "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--extended-lambda;-Xcompiler=-ffp-contract=off>")
 # Under nvcc, fmt 9 turns constexpr off in some functions and still needs it in others.
 target_compile_definitions(shardrun_cuda PUBLIC $<$<COMPILE_LANGUAGE:CUDA>:FMT_USE_CONSTEXPR=1>)
-target_link_libraries(shardrun_cuda PUBLIC CUDA::cudart
-  PRIVATE shardrun_cuda_settings CUDA::cublas CUDA::cufft CUDA::cusolver ${NCCL_LIBRARY})
+target_compile_definitions(shardrun_cuda PRIVATE SHARDRUN_LEAST_ARCHITECTURE=${least_architecture})
+target_include_directories(shardrun_cuda PRIVATE src jobs)
+target_include_directories(shardrun_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
+target_link_options(shardrun_cuda PRIVATE LINKER:--no-undefined)
+target_link_libraries(shardrun_cuda PUBLIC CUDA::cudart shardrun_library
+  PRIVATE CUDA::cublas CUDA::cufft CUDA::cusolver ${NCCL_LIBRARY})
 install(TARGETS shardrun_cuda EXPORT shardrun-cuda-targets COMPONENT cuda)
 install(EXPORT shardrun-cuda-targets NAMESPACE shardrun:: DESTINATION ${package_folder}
   COMPONENT cuda)

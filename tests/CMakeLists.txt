@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_program(PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin NO_CACHE)
 
 add_library(test_support OBJECT support/command.cpp support/files.cpp support/jobs.cpp)
 target_include_directories(test_support PUBLIC . ../src ../jobs)
@@ -18,7 +19,8 @@ set(mpi_environment OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # A file named *_ranks_test.cpp runs on several ranks and every backend; the others in one process.
 file(GLOB_RECURSE rank_sources CONFIGURE_DEPENDS *_ranks_test.cpp)
 file(GLOB_RECURSE process_sources CONFIGURE_DEPENDS *_test.cpp)
-list(REMOVE_ITEM process_sources ${rank_sources})
+file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*_test.cpp)
+list(REMOVE_ITEM process_sources ${rank_sources} ${gpu_sources})
 
 add_executable(process_tests ${process_sources})
 target_link_libraries(process_tests PRIVATE test_support GTest::gtest_main nlohmann_json::nlohmann_json
@@ -38,51 +40,25 @@ add_executable(rank_tests support/ranks_main.cpp ${rank_sources})
 target_link_libraries(rank_tests PRIVATE test_support)
 
 function(add_rank_test label ranks backend)
+  cmake_parse_arguments(PARSE_ARGV 3 test "" "THROUGH;FILTER" ENVIRONMENT)
   add_test(NAME ${label}.${ranks}_ranks
-    COMMAND ${MPIEXEC_EXECUTABLE} -n ${ranks} --bind-to none $<TARGET_FILE:rank_tests> ${backend})
-  set_tests_properties(${label}.${ranks}_ranks PROPERTIES ENVIRONMENT "${mpi_environment};${ARGN}"
-    SKIP_REGULAR_EXPRESSION "skipped: no GPU" TIMEOUT 900 COST ${ranks}0)
+    COMMAND ${test_THROUGH} ${MPIEXEC_EXECUTABLE} -n ${ranks} --bind-to none $<TARGET_FILE:rank_tests>
+            ${backend} --gtest_filter=$<IF:$<BOOL:${test_FILTER}>,${test_FILTER},*>)
+  set_tests_properties(${label}.${ranks}_ranks PROPERTIES ENVIRONMENT "${mpi_environment};${test_ENVIRONMENT}"
+    SKIP_REGULAR_EXPRESSION "skipped: no GPU" TIMEOUT 1500 COST ${ranks}0)
 endfunction()
 
 foreach(ranks 1 2 3 5)
   add_rank_test(cpu ${ranks} cpu)
 endforeach()
 
-if(TARGET shardrun_cuda_settings)
-  # The module's own sources, built for the host over stand-ins for the CUDA libraries.
-  set(host_sources ${cuda_sources})
-  list(FILTER host_sources INCLUDE REGEX "\\.cu$")
-  set_source_files_properties(${host_sources} PROPERTIES LANGUAGE CXX)
-  file(GLOB stand_ins CONFIGURE_DEPENDS stand_in/*.cpp)
-  add_library(shardrun_cuda_on_host SHARED ${cuda_sources} ${stand_ins})
-  target_include_directories(shardrun_cuda_on_host PRIVATE .)
-  foreach(folder ${CUDAToolkit_INCLUDE_DIRS})
-    target_include_directories(shardrun_cuda_on_host SYSTEM PUBLIC ${folder} ${folder}/cccl)
-  endforeach()
-  target_compile_definitions(shardrun_cuda_on_host PUBLIC THRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP)
-  target_include_directories(shardrun_cuda_on_host SYSTEM PRIVATE ${FFTW_INCLUDE_DIR})
-  target_link_libraries(shardrun_cuda_on_host PRIVATE shardrun_cuda_settings ${FFTW_LIBRARY})
-  target_link_options(shardrun_cuda_on_host PRIVATE LINKER:-Bsymbolic)
-  # Thrust's sort binds a reference to null, and never uses it.
-  target_compile_options(shardrun_cuda_on_host PRIVATE -fno-sanitize=null)
-  add_dependencies(rank_tests shardrun_cuda_on_host)
-
-  set(on_host SHARDRUN_CUDA_MODULE=$<TARGET_FILE:shardrun_cuda_on_host>)
-  foreach(ranks 1 3 5)
-    add_rank_test(cuda_on_host ${ranks} cuda ${on_host} STAND_IN_CARDS=8)
-  endforeach()
-  add_rank_test(cuda_on_host_sharing_a_card 2 cuda ${on_host} STAND_IN_CARDS=1)
-  add_rank_test(gpu 1 cuda)
-  add_rank_test(gpu 2 cuda)
-
-  set_source_files_properties(../examples/piecewise/piecewise.cu PROPERTIES LANGUAGE CXX)
-  add_executable(piecewise_on_host ../examples/piecewise/piecewise.cu)
-  target_link_libraries(piecewise_on_host PRIVATE shardrun_command shardrun_cuda_on_host)
-  set(example_on_host $<TARGET_FILE:piecewise_on_host> $<TARGET_FILE:shardrun_cuda_on_host>)
+if(TARGET shardrun_cuda)
+  set(on_simulator ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/on-simulator)
+  add_subdirectory(simulator)
+  include(gpu/tests.cmake)
 endif()
 
 add_test(NAME slurm_cluster COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/slurm_cluster)
-find_program(PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin NO_CACHE)
 foreach(script users_files documented_commands)
   add_test(NAME ${script} COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/${script}.py)
 endforeach()
@@ -91,5 +67,5 @@ set_tests_properties(slurm_cluster users_files documented_commands PROPERTIES TI
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:shardrun>)
 
 add_test(NAME installed_example
-  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed_example ${PROJECT_BINARY_DIR} ${example_on_host})
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed_example ${PROJECT_BINARY_DIR} ${on_simulator})
 set_tests_properties(installed_example PROPERTIES ENVIRONMENT "${mpi_environment}" TIMEOUT 600)

@@ -13,7 +13,7 @@ from gpu.comparison import GpuBench, Peer, Work, Workload, unprepared
 from gpu.device import Tensors
 
 # A Kaiser-Bessel window that just keeps the tolerance, on a grid of twice the size.
-WIDTH = 9
+WIDTH = 8
 BETA = math.pi * math.sqrt((0.75 * WIDTH) ** 2 - 0.8)
 
 Pair = tuple[torch.Tensor, torch.Tensor]

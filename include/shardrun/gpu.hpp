@@ -21,6 +21,8 @@ struct Card {
   /// The other cards that this process sees, and how many of them this one can reach directly.
   int others = 0;
   int peers = 0;
+  /// Its PCI address, which the MIG slices of one GPU share.
+  std::string bus_id{};
 };
 
 /// A rank's opened card. CUDA sources see the rest of it as `cuda::Device`.
@@ -29,7 +31,7 @@ class Gpu {
   virtual ~Gpu() = default;
   [[nodiscard]] virtual Index free_bytes() const = 0;
   [[nodiscard]] virtual Index peak_bytes() const = 0;
-  /// Collective: from now on, merge over NCCL.
+  /// Collective: from now on, merge over NCCL. If it fails, merges still pass through the hosts.
   virtual void connect() = 0;
   /// Collective: fails unless values pass between the cards unchanged.
   virtual void try_collectives() = 0;

@@ -8,10 +8,10 @@
 #include "shardrun/job.hpp"
 #include "shardrun/passes.hpp"
 
-#if defined(__CUDACC__) || defined(THRUST_DEVICE_SYSTEM)
+#ifdef __CUDACC__
 #define SHARDRUN_HAS_GPU_CODE 1
-#include "shardrun/cuda/algorithms.hpp"
 #include "shardrun/cuda/column.hpp"
+#include "shardrun/cuda/kernel.hpp"
 #else
 #define SHARDRUN_HAS_GPU_CODE 0
 #endif

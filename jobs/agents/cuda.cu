@@ -1,6 +1,6 @@
 // The CUDA backend. Each updating agent gets a few threads, which share out the others.
 #include "agents/model.hpp"
-#include "shardrun/cuda/algorithms.hpp"
+#include "shardrun/cuda/kernel.hpp"
 
 namespace shardrun::agents {
 namespace {
@@ -27,7 +27,7 @@ struct SumShare {
   Share* shares;
 
   /// A warp takes neighbouring updaters, so all its threads read the same angle.
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     const Updater updater = updaters[thread % count];
     const double own = all.angles[updater.agent];
     const double scale = sharpness(updater.confidence);
@@ -56,7 +56,7 @@ struct SumShare {
     shares[thread] = sums;
   }
 
-  static SHARDRUN_PORTABLE Share joined(Share a, Share b, double scale) {
+  static __device__ Share joined(Share a, Share b, double scale) {
     const Share near = b.nearest < a.nearest ? b : a;
     const Share far = b.nearest < a.nearest ? a : b;
     if (far.nearest == HUGE_VAL) return near;
@@ -69,7 +69,7 @@ struct JoinShares {
   SumShare step;
   double* angles;
 
-  SHARDRUN_PORTABLE void operator()(Index i) const {
+  __device__ void operator()(Index i) const {
     Share sums = step.shares[i];
     for (Index share = 1; share < kShares; ++share) {
       sums = SumShare::joined(sums, step.shares[share * step.count + i],

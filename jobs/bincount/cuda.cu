@@ -2,8 +2,8 @@
 #include <cfloat>
 
 #include "bincount/problem.hpp"
-#include "shardrun/cuda/algorithms.hpp"
 #include "shardrun/cuda/column.hpp"
+#include "shardrun/cuda/kernel.hpp"
 
 namespace shardrun::bincount {
 namespace {
@@ -32,7 +32,7 @@ struct Survey {
   /// Past `limit` if a row is bad.
   Index* bins_needed;
 
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     Index needed = 0;
     for (Index i = thread; i < count; i += ceil_div(count, kRowsEach)) {
       const Index bin = bin_of(values[i], limit);
@@ -51,7 +51,7 @@ struct Places {
   /// A power of two.
   Index copies;
 
-  SHARDRUN_PORTABLE Index operator()(Index row) const {
+  __device__ Index operator()(Index row) const {
     return (row & (copies - 1)) * bins + static_cast<Index>(values[row]);
   }
 };
@@ -60,7 +60,7 @@ template <class T>
 struct Count {
   Places<T> place;
   Index* table;
-  SHARDRUN_PORTABLE void operator()(Index row) const { cuda::add_to(table[place(row)], 1); }
+  __device__ void operator()(Index row) const { cuda::add_to(table[place(row)], 1); }
 };
 
 /// The first round finds each bin's highest digit, and the second adds.
@@ -71,7 +71,7 @@ struct Weigh {
   Pieces* table;
   bool adds;
 
-  SHARDRUN_PORTABLE void operator()(Index row) const {
+  __device__ void operator()(Index row) const {
     const WeightSum weight = WeightSum::of(weights[row]);
     Pieces& bin = table[place(row)];
     if (!adds) return cuda::raise_to(bin.place, weight.place());
@@ -88,11 +88,11 @@ struct Weigh {
   }
 };
 
-SHARDRUN_PORTABLE inline Index as_bin(Index count) {
+__device__ inline Index as_bin(Index count) {
   return count;
 }
 
-SHARDRUN_PORTABLE inline WeightSum as_bin(const Pieces& pieces) {
+__device__ inline WeightSum as_bin(const Pieces& pieces) {
   const auto digit = [](const Index* sums) {
     return (Wide{sums[2]} * (1 << Pieces::kBits) + sums[1]) * (1 << Pieces::kBits) + sums[0];
   };
@@ -100,7 +100,7 @@ SHARDRUN_PORTABLE inline WeightSum as_bin(const Pieces& pieces) {
           digit(pieces.sums + Pieces::kPerDigit)};
 }
 
-SHARDRUN_PORTABLE inline WeightSum as_bin(const WeightSum& sum) {
+__device__ inline WeightSum as_bin(const WeightSum& sum) {
   return sum;
 }
 
@@ -111,7 +111,7 @@ struct AddCopies {
   Index copies;
   Bin* table;
 
-  SHARDRUN_PORTABLE void operator()(Index bin) const {
+  __device__ void operator()(Index bin) const {
     for (Index copy = 0; copy < copies; ++copy) table[bin] += as_bin(parts[copy * bins + bin]);
   }
 };

@@ -1,7 +1,10 @@
-// The CUDA backend: flags, Thrust's ordered selection, and a gather for each column.
+// The CUDA backend: flags, CUB's ordered selection, and a gather for each column.
+#include <thrust/iterator/counting_iterator.h>
+#include <cub/device/device_select.cuh>
+
 #include "filter/problem.hpp"
-#include "shardrun/cuda/algorithms.hpp"
 #include "shardrun/cuda/column.hpp"
+#include "shardrun/cuda/kernel.hpp"
 
 namespace shardrun::filter {
 namespace {
@@ -14,7 +17,7 @@ struct Reject {
   const T* values;
   std::uint8_t* rejected;
 
-  SHARDRUN_PORTABLE void operator()(Index i) const {
+  __device__ void operator()(Index i) const {
     if (!interval.holds(values[i])) rejected[i] = 1;
   }
 };
@@ -23,7 +26,7 @@ struct IsKept {
   const std::uint8_t* rejected;
   Index first_row;
 
-  SHARDRUN_PORTABLE bool operator()(Index row) const { return rejected[row - first_row] == 0; }
+  __device__ bool operator()(Index row) const { return rejected[row - first_row] == 0; }
 };
 
 /// A block's count is the distance between two places in the list of kept rows.
@@ -34,7 +37,7 @@ struct CountBlock {
   Index block_length;
   std::int32_t* counts;
 
-  SHARDRUN_PORTABLE void operator()(Index block) const {
+  __device__ void operator()(Index block) const {
     const auto start = [&](Index of) {
       return first_where(kept_count,
                          [&](Index i) { return kept[i] >= first_row + of * block_length; });
@@ -50,7 +53,7 @@ struct Gather {
   Index first_row;
   T* out;
 
-  SHARDRUN_PORTABLE void operator()(Index i) const { out[i] = values[kept[i] - first_row]; }
+  __device__ void operator()(Index i) const { out[i] = values[kept[i] - first_row]; }
 };
 
 class CudaEngine final : public Engine {
@@ -109,7 +112,18 @@ class CudaEngine final : public Engine {
           },
           condition.interval);
     }
-    return cuda::select(device_, rows, IsKept{rejected_.data(), rows.begin}, kept_.data());
+    const DeviceArray<Index> count(device_, 1);
+    std::size_t bytes = 0;
+    const auto select_with = [&](std::byte* workspace) {
+      if (cub::DeviceSelect::If(workspace, bytes, thrust::counting_iterator<Index>(rows.begin),
+                                kept_.data(), count.data(), rows.size(),
+                                IsKept{rejected_.data(), rows.begin},
+                                device_.stream()) != cudaSuccess)
+        fail("CUDA could not select rows: {}", cudaGetErrorString(cudaGetLastError()));
+    };
+    select_with(nullptr);
+    select_with(DeviceArray<std::byte>(device_, static_cast<Index>(bytes)).data());
+    return device_.download(count.data(), 1).front();
   }
 
   cuda::Device& device_;

@@ -1,8 +1,8 @@
 // The CUDA backend. Products are float64, which the tensor cores of A100 and H100 do as fast as
 // their other cores do float32; TF32 is too coarse for the accuracy bound.
 #include "gaussian/engine.hpp"
-#include "shardrun/cuda/algorithms.hpp"
 #include "shardrun/cuda/column.hpp"
+#include "shardrun/cuda/kernel.hpp"
 
 namespace shardrun::gaussian {
 namespace {
@@ -19,7 +19,7 @@ struct Transpose {
   Index length;
   Stored* columns;
 
-  SHARDRUN_PORTABLE void operator()(Index i) const {
+  __device__ void operator()(Index i) const {
     columns[i] = i % length < count ? rows[i % length * dims + i / length] : 0;
   }
 };
@@ -32,7 +32,7 @@ struct Centre {
   Index length;
   double* centred;
 
-  SHARDRUN_PORTABLE void operator()(Index i) const {
+  __device__ void operator()(Index i) const {
     centred[i] = (columns[i] - mean[i / length]) * scale[i / length];
   }
 };
@@ -46,7 +46,7 @@ struct AddRuns {
   Index length;
   double* sums;
 
-  SHARDRUN_PORTABLE void operator()(Index i) const {
+  __device__ void operator()(Index i) const {
     const Index first = i / length * run;
     double sum = 0;
     for (Index j = first; j < first + run && j < count; ++j) {
@@ -66,7 +66,7 @@ struct MixRow {
   Index length;
   Results<Out> out;
 
-  SHARDRUN_PORTABLE void operator()(Index row) const {
+  __device__ void operator()(Index row) const {
     mix(
         components, [&](Index k) { return peaks[k] - distances[k * length + row] / 2; },
         [&](Index k) { return log_weights[k]; }, out.from(row, components));

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "limber/problem.hpp"
-#include "shardrun/cuda/algorithms.hpp"
+#include "shardrun/cuda/kernel.hpp"
 
 namespace shardrun::limber {
 namespace {
@@ -13,7 +13,7 @@ struct Bend {
   const double* logs;
   double* bends;
 
-  SHARDRUN_PORTABLE void operator()(Index node) const {
+  __device__ void operator()(Index node) const {
     spline.bend(logs + node * spline.count, bends + node * spline.count, 1);
   }
 };
@@ -28,7 +28,7 @@ struct Interpolate {
   TableSpan span;
   double* terms;
 
-  SHARDRUN_PORTABLE void operator()(Index i) const {
+  __device__ void operator()(Index i) const {
     const Node& node = nodes[i % node_count];
     const double k = i / node_count < ells ? orders[i / node_count] / node.r : 0;
     terms[i] = 0;
@@ -48,7 +48,7 @@ struct MultiplyWindows {
   Index bins;
   double* products;
 
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     const Index node = thread / (bins * bins);
     const Index i = thread / bins % bins;
     const Index j = thread % bins;

@@ -2,8 +2,8 @@
 #include <optional>
 
 #include "reduce/problem.hpp"
-#include "shardrun/cuda/algorithms.hpp"
 #include "shardrun/cuda/column.hpp"
+#include "shardrun/cuda/kernel.hpp"
 
 namespace shardrun::reduce {
 namespace {
@@ -18,7 +18,7 @@ struct SummarisePart {
   Index ways;
   Summary<Widened<T>>* parts;
 
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     const Index start = thread / (ways * columns) * block_length;
     const Index row = start + thread / columns % ways;
     const Index end = start + block_length < rows.size() ? start + block_length : rows.size();
@@ -33,7 +33,7 @@ struct JoinParts {
   SummarisePart<T> step;
   Summary<Widened<T>>* summaries;
 
-  SHARDRUN_PORTABLE void operator()(Index i) const {
+  __device__ void operator()(Index i) const {
     const auto* part = step.parts + i / step.columns * step.ways * step.columns + i % step.columns;
     auto all = *part;
     for (Index way = 1; way < step.ways; ++way) all = joined(all, part[way * step.columns]);

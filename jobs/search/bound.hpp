@@ -5,7 +5,8 @@
 //
 //     (query codes · row codes) × terms[kStep] + Σ weights[j] × terms[j]  ≥  cut
 //
-// holds in float32 arithmetic, in any order of summation, fused or not.
+// holds in float32 arithmetic, in any order of summation, fused or not, and also with the cut
+// subtracted as one more term.
 #pragma once
 
 #include <cfloat>
@@ -92,23 +93,6 @@ SHARDRUN_PORTABLE T larger(T a, T b) {
   return a < b ? b : a;
 }
 
-template <class Sum, class Coordinate>
-SHARDRUN_PORTABLE Moments measure(Index dims, const Coordinate& coordinate) {
-  Moments moments;
-  for (Index first = 0; first < dims; first += kChunkDims) {
-    Sum lanes[2] = {};
-    for (Index d = first; d < dims && d < first + kChunkDims; ++d) {
-      const Sum y = coordinate(d);
-      moments.peak = larger<double>(moments.peak, std::fabs(y));
-      lanes[0] += lane_of(d) == 0 ? y * y : 0;
-      lanes[1] += lane_of(d) == 0 ? 0 : y * y;
-    }
-    moments.square += static_cast<double>(lanes[0]) + lanes[1];
-    moments.lane_square = larger<double>(moments.lane_square, larger(lanes[0], lanes[1]));
-  }
-  return moments;
-}
-
 /// The finest step, not below `least`, whose codes fit the grid.
 SHARDRUN_PORTABLE inline double step_for(const Grid& grid, const Moments& moments, double least) {
   const double step = larger(moments.peak / grid.largest_code, least);
@@ -137,8 +121,9 @@ class RowCoder {
   }
 
   [[nodiscard]] SHARDRUN_PORTABLE T gain() const { return gain_; }
-  [[nodiscard]] SHARDRUN_PORTABLE T coordinate(Index d) const {
-    return (row_[d] * gain_ - frame_->centre[d]) * frame_->weight[d];
+  /// `value` is the row's own in dimension `d`.
+  [[nodiscard]] SHARDRUN_PORTABLE T coordinate(Index d, T value) const {
+    return (value * gain_ - frame_->centre[d]) * frame_->weight[d];
   }
 
   /// What to multiply the coordinates by before rounding them; 0 for a row that has no bound.
@@ -197,27 +182,6 @@ class RowCoder {
   T gain_ = 0;
 };
 
-/// Codes one row, in plain loops.
-template <class T>
-SHARDRUN_PORTABLE void code_row(const Frame<T>& frame, const T* row, std::int8_t* codes,
-                                float* terms, Index term_stride) {
-  const RowCoder<T> coder(frame, row,
-                          frame.metric == Metric::Cosine ? squared_length(row, frame.dims) : 0);
-  Moments moments = measure<T>(frame.dims, [&](Index d) { return coder.coordinate(d); });
-  const T scale = coder.scale(moments);
-  T residual = 0;
-  T along = 0;
-  for (Index d = 0; d < frame.dims; ++d) {
-    const T y = scale == 0 ? 0 : coder.coordinate(d);
-    const T code = nearest(y * scale);
-    codes[d] = static_cast<std::int8_t>(code);
-    residual += (y * scale - code) * (y * scale - code);
-    along += y * frame.direction[d];
-  }
-  moments.along = along;
-  coder.write_terms(moments, scale, residual, terms, term_stride);
-}
-
 /// A query's side of the bound.
 struct QueryBound {
   float weights[kMostTerms];
@@ -241,18 +205,50 @@ struct QueryBound {
     }
     const double scaled = key * per_step;
     if (!(scaled < 0x1p126)) return 0x1p126F;
-    return static_cast<float>(larger(scaled - std::fabs(scaled) * 0x1p-22 - 0x1p-60, -0x1p126));
+    return static_cast<float>(larger(scaled - std::fabs(scaled) * kTermSlack - 0x1p-60, -0x1p126));
   }
 };
 
-/// Codes one query. `square` is its squared length.
-template <class T>
+/// How `code_query` runs its loops on the host. The GPU shares them among a warp's lanes.
+struct OneThread {
+  template <class Visit>
+  static void for_each(Index dims, const Visit& visit) {
+    for (Index d = 0; d < dims; ++d) visit(d);
+  }
+  /// The sum of all threads' parts.
+  static double total(double part) { return part; }
+
+  template <class Term>
+  static double sum(Index dims, const Term& term) {
+    return ordered_sum(dims, term);
+  }
+
+  template <class Coordinate>
+  static Moments measure(Index dims, const Coordinate& coordinate) {
+    Moments moments;
+    for (Index first = 0; first < dims; first += kChunkDims) {
+      double lanes[2] = {};
+      for (Index d = first; d < dims && d < first + kChunkDims; ++d) {
+        const double y = coordinate(d);
+        moments.peak = larger(moments.peak, std::fabs(y));
+        lanes[0] += lane_of(d) == 0 ? y * y : 0;
+        lanes[1] += lane_of(d) == 0 ? 0 : y * y;
+      }
+      moments.square += lanes[0] + lanes[1];
+      moments.lane_square = larger(moments.lane_square, larger(lanes[0], lanes[1]));
+    }
+    return moments;
+  }
+};
+
+/// Codes one query, and calls `store(d, code)` for each dimension. `square` is its squared length.
+template <class Threads, class T, class Store>
 SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* query, double square,
-                                        std::int8_t* codes) {
+                                        const Store& store) {
   const bool is_dot = frame.metric == Metric::Dot;
   const double gain = gain_for(frame.metric, square);
   const double per_unit = 1 / frame.unit;
-  const auto sum = [&](const auto& term) { return ordered_sum(frame.dims, term); };
+  const auto sum = [&](const auto& term) { return Threads::sum(frame.dims, term); };
   const double along = is_dot ? sum([&](Index d) { return query[d] * frame.direction[d]; }) : 0;
   const auto shifted = [&](Index d) {
     return is_dot ? query[d] - along * frame.direction[d]
@@ -260,7 +256,7 @@ SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* que
   };
   const auto coded = [&](Index d) { return frame.weight[d] == 0 ? 0 : shifted(d); };
 
-  const Moments moments = measure<double>(frame.dims, coded);
+  const Moments moments = Threads::measure(frame.dims, coded);
   const double whole_square = sum([&](Index d) { return shifted(d) * shifted(d); });
   const double whole = std::sqrt(whole_square) + std::fabs(along);
   const double bias_weight = is_dot ? along : 1;
@@ -270,13 +266,15 @@ SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* que
   const double scale = 1 / step;
   double code_square = 0;
   double residual = 0;
-  for (Index d = 0; d < frame.dims; ++d) {
+  Threads::for_each(frame.dims, [&](Index d) {
     const double scaled = coded(d) * scale;
     const double code = nearest(scaled);
-    codes[d] = static_cast<std::int8_t>(code);
+    store(d, static_cast<std::int8_t>(code));
     code_square += code * code;
     residual += (scaled - code) * (scaled - code);
-  }
+  });
+  code_square = Threads::total(code_square);
+  residual = Threads::total(residual);
 
   const double slack = sum_slack(frame.dims);
   QueryBound bound{{}, frame.metric, per_unit, scale, frame.exact_slack(), 0};
@@ -296,6 +294,13 @@ SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* que
     bound.base = whole_square * (1 - bound.slack);
   }
   return bound;
+}
+
+template <class T>
+QueryBound code_query(const Frame<T>& frame, const double* query, double square,
+                      std::int8_t* codes) {
+  return code_query<OneThread>(frame, query, square,
+                               [=](Index d, std::int8_t code) { codes[d] = code; });
 }
 
 }  // namespace shardrun::search

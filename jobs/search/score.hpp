@@ -2,8 +2,11 @@
 // fused with an add: the build turns contraction off for the host and the device.
 #pragma once
 
+#include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstdint>
+#include <type_traits>
 
 #include "shardrun/portable.hpp"
 
@@ -56,30 +59,33 @@ SHARDRUN_PORTABLE inline double merit_from_sums(Metric metric, double sum, doubl
   return cosine > 1 ? 1 : (cosine < -1 ? -1 : cosine);
 }
 
+SHARDRUN_INLINE double score_term(Metric metric, double query, double row) {
+  return metric == Metric::L2 ? (query - row) * (query - row) : query * row;
+}
+
 template <class T>
 SHARDRUN_PORTABLE double merit(Metric metric, const double* query, double query_square,
                                const T* row, Index dims) {
-  const double sum = ordered_sum(dims, [&](Index d) {
-    const double difference = query[d] - row[d];
-    return metric == Metric::L2 ? difference * difference : query[d] * row[d];
-  });
+  const double sum =
+      ordered_sum(dims, [&](Index d) { return score_term(metric, query[d], row[d]); });
   return merit_from_sums(metric, sum, query_square,
                          metric == Metric::Cosine ? squared_length(row, dims) : 0);
 }
 
+/// Whether a row is within the limits, from the largest size among its values.
+SHARDRUN_PORTABLE inline bool is_acceptable_peak(Metric metric, double peak) {
+  return peak <= kLargestValue &&
+         (metric != Metric::Cosine || peak >= kSmallestCosineLength || peak == 0);
+}
+
 /// Whether a row is finite and within the limits.
 template <class T>
-SHARDRUN_PORTABLE bool is_acceptable(Metric metric, const T* row, Index dims) {
-  bool within = true;
-  bool has_length = false;
-  bool is_zero = true;
-  for (Index d = 0; d < dims; ++d) {
-    const double size = std::fabs(static_cast<double>(row[d]));
-    within &= size <= kLargestValue;
-    has_length |= size >= kSmallestCosineLength;
-    is_zero &= size == 0;
-  }
-  return within && (metric != Metric::Cosine || has_length || is_zero);
+bool is_acceptable(Metric metric, const T* row, Index dims) {
+  // Without the sign, the bits are ordered as the sizes are, with NaN above infinity.
+  using Bits = std::conditional_t<sizeof(T) == sizeof(float), std::int32_t, std::int64_t>;
+  Bits peak = 0;
+  for (Index d = 0; d < dims; ++d) peak = std::max(peak, std::bit_cast<Bits>(std::fabs(row[d])));
+  return is_acceptable_peak(metric, std::bit_cast<T>(peak));
 }
 
 /// Ordered by query, then best first, then by row.

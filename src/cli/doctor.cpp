@@ -35,7 +35,10 @@ class Doctor {
       : call_(call), team_(team), settings_(settings_of(call.arguments)) {}
 
   void examine() {
-    attempt("placing the ranks", "", [&] { survey(); });
+    attempt("placing the ranks", "", [&] {
+      with_placement(team_, settings_, true,
+                     [&](const Placement& placement) { survey(placement); });
+    });
     // Later checks would only fail in the same way.
     if (failures_ == 0) {
       attempt("MPI collectives", "use the MPI that shardrun was built with, and check the network",
@@ -80,9 +83,8 @@ class Doctor {
     return std::set(all.begin(), all.end()).size() > 1;
   }
 
-  void survey() {
+  void survey(const Placement& placement) {
     const Host host = Host::inspect();
-    const Placement placement = place(team_, settings_, true);
     const Resources& resources = placement.resources;
     std::string versions = fmt::format("shardrun {}; {}; ", version(), mpi_version());
     try {
@@ -137,6 +139,11 @@ class Doctor {
     const Card& card = placement.card;
     advise(placement.shares_card, "ranks share a GPU on " + placement.host,
            "start one rank for each GPU");
+    advise(differs_between_ranks(card.name),
+           "the ranks have different models of GPU, so last bits may depend on the rank count",
+           "ask for one model, as with Slurm's --gres=gpu:MODEL:N");
+    advise(placement.nccl_failed, placement.backend_reason,
+           "merges are slower until that is mended");
     advise(!card.has_unified_addressing, card.name + " lacks unified addressing, which NCCL needs",
            "use a 64-bit Linux driver");
     advise(card.others == 0 && placement.neighbours > 1 && !placement.shares_card,

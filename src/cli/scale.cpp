@@ -67,14 +67,15 @@ class Scaler {
     settings_.finds_tolerance = true;
     settings_.scratch = folder_.scratch();
     // Every point gets what a rank has when all of them run.
-    const Placement placement = place(team, settings_, job.spec->uses_gpu);
-    settings_.backend = placement.gpu ? Backend::Cuda : Backend::Cpu;
-    settings_.threads = placement.resources.threads;
-    settings_.memory = placement.resources.memory;
-    study_.is_weak = !weak_.empty();
-    study_.title = fmt::format(
-        "{} scaling of {}: {} for each rank", study_.is_weak ? "Weak" : "Strong", job.spec->name,
-        placement.gpu ? "one " + placement.card.name : counted(settings_.threads, "CPU thread"));
+    with_placement(team, settings_, job.spec->uses_gpu, [&](const Placement& placement) {
+      settings_.backend = placement.gpu ? Backend::Cuda : Backend::Cpu;
+      settings_.threads = placement.resources.threads;
+      settings_.memory = placement.resources.memory;
+      study_.is_weak = !weak_.empty();
+      study_.title = fmt::format(
+          "{} scaling of {}: {} for each rank", study_.is_weak ? "Weak" : "Strong", job.spec->name,
+          placement.gpu ? "one " + placement.card.name : counted(settings_.threads, "CPU thread"));
+    });
   }
 
   void measure() {

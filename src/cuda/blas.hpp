@@ -2,8 +2,6 @@
 
 #include <cublas_v2.h>
 
-#include <cstdint>
-
 #include "shardrun/cuda/device.hpp"
 
 namespace shardrun::cuda {
@@ -16,8 +14,6 @@ class Blas {
   Blas& operator=(const Blas&) = delete;
 
   /// See Device::multiply.
-  void multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
-                Index length, std::int32_t* out) const;
   void multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
                 bool adds) const;
   /// See Device::substitute.

@@ -5,21 +5,41 @@
 
 #include "cuda/blas.hpp"
 #include "cuda/check.hpp"
+#include "cuda/current_device.hpp"
+#include "cuda/fft_plans.hpp"
 #include "cuda/nccl.hpp"
 #include "cuda/solver.hpp"
 #include "cuda/staging.hpp"
 
 namespace shardrun::cuda {
 
-Device::Device(const Card& card, Team& team, int threads) : team_(team) {
-  check(cudaSetDevice(card.ordinal), "open the card");
+namespace {
+
+/// The driver puts a copy this small into its command queue, which is sooner than pinning it.
+constexpr Index kInlineBytes = 4 * kKiB;
+/// A kernel must ask for more shared memory than this, its static part included.
+constexpr Index kDefaultSharedBytes = 48 * kKiB;
+
+Index attribute(cudaDeviceAttr name, int ordinal) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, name, ordinal), "describe the GPU");
+  return value;
+}
+
+}  // namespace
+
+Device::Device(const Card& card, Team& team, int threads)
+    : team_(team),
+      current_(std::make_unique<CurrentDevice>(card.ordinal)),
+      multiprocessors_(attribute(cudaDevAttrMultiProcessorCount, card.ordinal)),
+      most_shared_bytes_(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, card.ordinal)) {
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
   properties.location.id = card.ordinal;
   check(cudaMemPoolCreate(&pool_, &properties), "create a memory pool");
-  // Otherwise the pool hands its memory back at every wait, and each sort allocates anew.
+  // Otherwise the pool hands its memory back at every wait, and each workspace is allocated anew.
   std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
   check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep), "set up the pool");
   staging_ = std::make_unique<Staging>(card.ordinal, stream_, threads);
@@ -27,10 +47,11 @@ Device::Device(const Card& card, Team& team, int threads) : team_(team) {
 
 Device::~Device() {
   nccl_.reset();
+  cudaStreamSynchronize(stream_);
+  fft_plans_.reset();
   solver_.reset();
   blas_.reset();
   staging_.reset();
-  cudaStreamSynchronize(stream_);
   cudaMemPoolDestroy(pool_);
   cudaStreamDestroy(stream_);
 }
@@ -43,7 +64,15 @@ Index Device::free_bytes() const {
 }
 
 void Device::connect() {
-  nccl_ = std::make_unique<Nccl>(team_, stream_);
+  const DeviceArray<double> probe(*this, 2);
+  zero(probe.bytes());
+  auto nccl = std::make_unique<Nccl>(team_, stream_);
+  // NCCL connects two ranks only when they first talk, and most faults of a site show then.
+  team_.for_tree_rounds([&](int to, int from) {
+    nccl->exchange(probe.bytes().first(1), to, probe.bytes().last(1), from);
+  });
+  nccl->sum({probe.data(), 1});
+  nccl_ = std::move(nccl);
 }
 
 void Device::try_collectives() {
@@ -64,17 +93,68 @@ void Device::try_collectives() {
   if (team_.is_root()) expect(values, size * (size + 1) / 2);
 }
 
-Upload Device::begin_upload(std::span<std::byte> to, Fill fill) const {
-  return to.empty() ? Upload() : Upload(*staging_, to, std::move(fill));
+Transfer Device::begin_upload(std::span<std::byte> to, Chunks fill) const {
+  return {*staging_, cudaMemcpyHostToDevice, to, std::move(fill)};
+}
+
+Transfer Device::begin_download(std::span<const std::byte> from, Chunks drain) const {
+  return {*staging_,
+          cudaMemcpyDeviceToHost,
+          {const_cast<std::byte*>(from.data()), from.size()},
+          std::move(drain)};
 }
 
 void Device::upload_bytes(std::span<const std::byte> bytes, std::byte* to) const {
-  // CUDA stages a small copy itself, sooner than threads would start.
-  if (std::ssize(bytes) <= Staging::kBufferBytes)
-    return copy(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice);
-  begin_upload({to, bytes.size()}, [=](Index offset, std::span<std::byte> some) {
+  const Chunks fill = [=](Index offset, std::span<std::byte> some) {
     std::copy_n(&bytes[offset], some.size(), some.data());
-  }).finish();
+  };
+  const Index size = std::ssize(bytes);
+  if (size > Staging::kBufferBytes) return begin_upload({to, bytes.size()}, fill).finish();
+  // One buffer is sent from this thread, sooner than another would start.
+  if (size > kInlineBytes)
+    return staging_->copy(cudaMemcpyHostToDevice, to, {0, size}, fill, stream_);
+  if (size > 0)
+    check(cudaMemcpyAsync(to, bytes.data(), size, cudaMemcpyHostToDevice, stream_), "copy data");
+}
+
+void Device::download_bytes(const std::byte* from, std::span<std::byte> bytes) const {
+  if (std::ssize(bytes) > Staging::kBufferBytes) return begin_download(from, bytes).finish();
+  if (bytes.empty()) return;
+  staging_->copy(
+      cudaMemcpyDeviceToHost, const_cast<std::byte*>(from), {0, std::ssize(bytes)},
+      [&](Index /*offset*/, std::span<std::byte> all) { std::ranges::copy(all, bytes.begin()); },
+      stream_);
+}
+
+void Device::allow_shared(const void* kernel, Index bytes) const {
+  // Half, to leave room for the static part.
+  if (bytes <= kDefaultSharedBytes / 2) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             static_cast<int>(bytes)),
+        "reserve shared memory");
+}
+
+void Device::launch(const void* kernel, const Launch& shape, void** arguments) {
+  if (shape.blocks == 0 || shape.layers == 0) return;
+  allow_shared(kernel, shape.shared_bytes);
+  check(cudaLaunchKernel(kernel, dim3(shape.blocks, shape.layers), shape.threads, arguments,
+                         shape.shared_bytes, stream_),
+        "launch a kernel");
+}
+
+Index Device::resident_blocks(const void* kernel, int threads, Index shared_bytes) {
+  Index& blocks = resident_blocks_[{kernel, threads, shared_bytes}];
+  if (blocks > 0) return blocks;
+  allow_shared(kernel, shared_bytes);
+  int each = 0;
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, threads, shared_bytes),
+        "size a grid");
+  return blocks = std::max(each, 1) * multiprocessors_;
+}
+
+FftPlans& Device::fft_plans() {
+  if (!fft_plans_) fft_plans_ = std::make_unique<FftPlans>(stream_);
+  return *fft_plans_;
 }
 
 void Device::wait() const {
@@ -98,15 +178,6 @@ void Device::release(std::byte* data, Index bytes) noexcept {
 void Device::zero(std::span<std::byte> on_card) const {
   if (!on_card.empty())
     check(cudaMemsetAsync(on_card.data(), 0, on_card.size(), stream_), "clear memory");
-}
-
-void Device::copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const {
-  if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, kind, stream_), "copy data");
-}
-
-void Device::multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
-                      Index length, std::int32_t* out) {
-  blas().multiply(left, rows, right, columns, length, out);
 }
 
 void Device::multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,

@@ -12,6 +12,8 @@ Card describe(int ordinal, int count) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, ordinal), "describe a card");
   Card card{ordinal, properties.name, "GPU-", "", properties.unifiedAddressing != 0, count - 1};
+  card.bus_id = fmt::format("{:04x}:{:02x}:{:02x}", properties.pciDomainID, properties.pciBusID,
+                            properties.pciDeviceID);
   for (int other = 0; other < count; ++other) {
     int reaches = 0;
     if (other != ordinal)
@@ -36,7 +38,10 @@ class Module final : public GpuModule {
   [[nodiscard]] std::vector<Card> cards() const override {
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
-    if (status == cudaErrorNoDevice) return {};
+    if (status == cudaErrorNoDevice) {
+      cudaGetLastError();
+      return {};
+    }
     check(status, "list the cards");
     std::vector<Card> cards(count);
     for (int ordinal = 0; ordinal < count; ++ordinal) cards[ordinal] = describe(ordinal, count);

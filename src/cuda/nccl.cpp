@@ -14,10 +14,12 @@ namespace {
 constexpr double kPatienceSeconds = 300;
 constexpr const char* kRemedy = "run with NCCL_DEBUG=WARN to see why";
 
+bool is_under_way(ncclResult_t status) {
+  return status == ncclSuccess || status == ncclInProgress;
+}
+
 void require_under_way(ncclResult_t status) {
-  if (status != ncclSuccess && status != ncclInProgress) {
-    fail("NCCL failed: {}; {}", ncclGetErrorString(status), kRemedy);
-  }
+  if (!is_under_way(status)) fail("NCCL failed: {}; {}", ncclGetErrorString(status), kRemedy);
 }
 
 }  // namespace
@@ -37,13 +39,13 @@ Nccl::Nccl(Team& team, cudaStream_t stream) : team_(team), stream_(stream) {
 }
 
 Nccl::~Nccl() {
-  // Nothing is in flight, and unlike an orderly end this waits for no peer.
+  // Nothing is in flight. An orderly end would wait for ever for a rank that has died.
   if (communicator_ != nullptr) ncclCommAbort(communicator_);
 }
 
 void Nccl::guarded(const std::function<void()>& work) {
   try {
-    work();
+    team_.together(work);
   } catch (...) {
     if (communicator_ != nullptr) ncclCommAbort(std::exchange(communicator_, nullptr));
     throw;
@@ -63,13 +65,16 @@ void Nccl::settle(ncclResult_t status, const std::function<bool()>& is_done) {
   }
 }
 
-void Nccl::run_group(const std::function<void()>& enqueue) {
+void Nccl::run_group(const std::function<ncclResult_t()>& enqueue) {
+  check(cudaStreamSynchronize(stream_), "finish its work");  // Patience is for the merge alone.
+  team_.roll_call();
   guarded([&] {
-    check(cudaStreamSynchronize(stream_), "finish its work");  // Patience is for the merge alone.
-    team_.roll_call();
     require_under_way(ncclGroupStart());
-    enqueue();
-    settle(ncclGroupEnd(), [&] {
+    // A group that stays open would swallow this thread's later calls, on any communicator.
+    const ncclResult_t enqueued = enqueue();
+    const ncclResult_t ended = ncclGroupEnd();
+    require_under_way(enqueued);
+    settle(ended, [&] {
       const cudaError_t state = cudaStreamQuery(stream_);
       if (state != cudaErrorNotReady) check(state, "merge over NCCL");
       return state == cudaSuccess;
@@ -80,20 +85,18 @@ void Nccl::run_group(const std::function<void()>& enqueue) {
 void Nccl::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,
                     int from) {
   run_group([&] {
-    if (to != Team::kNobody) {
-      require_under_way(ncclSend(sent.data(), sent.size(), ncclUint8, to, communicator_, stream_));
-    }
-    if (from != Team::kNobody) {
-      require_under_way(
-          ncclRecv(received.data(), received.size(), ncclUint8, from, communicator_, stream_));
-    }
+    const ncclResult_t status = to == Team::kNobody ? ncclSuccess
+                                                    : ncclSend(sent.data(), sent.size(), ncclUint8,
+                                                               to, communicator_, stream_);
+    if (from == Team::kNobody || !is_under_way(status)) return status;
+    return ncclRecv(received.data(), received.size(), ncclUint8, from, communicator_, stream_);
   });
 }
 
 void Nccl::sum(std::span<double> values) {
   run_group([&] {
-    require_under_way(ncclReduce(values.data(), values.data(), values.size(), ncclFloat64, ncclSum,
-                                 0, communicator_, stream_));
+    return ncclReduce(values.data(), values.data(), values.size(), ncclFloat64, ncclSum, 0,
+                      communicator_, stream_);
   });
 }
 

@@ -10,6 +10,9 @@
 namespace shardrun::cuda {
 
 /// A communicator that never blocks inside NCCL, so that a failed peer cannot hang this rank.
+///
+/// Aborting it may wait for the node's other ranks to do the same. So after an error it must be
+/// destroyed only once every rank knows: see `with_placement`.
 class Nccl {
  public:
   /// Collective.
@@ -23,8 +26,8 @@ class Nccl {
   void sum(std::span<double> values);
 
  private:
-  void run_group(const std::function<void()>& enqueue);
-  /// Aborts the communicator if `work` throws.
+  void run_group(const std::function<ncclResult_t()>& enqueue);
+  /// Collective: if `work` throws on any rank, all learn of it and then abort the communicator.
   void guarded(const std::function<void()>& work);
   /// Waits for a call that returned `status`, and then until `is_done`.
   void settle(ncclResult_t status, const std::function<bool()>& is_done = [] { return true; });

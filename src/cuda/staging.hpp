@@ -8,7 +8,8 @@
 
 namespace shardrun::cuda {
 
-/// Pinned buffers and a stream of their own, through which uploads pass while the card computes.
+/// Pinned buffers, and a stream for each direction, through which data passes while the GPU
+/// computes.
 class Staging {
  public:
   static constexpr Index kBufferBytes = 2 * kMiB;
@@ -18,13 +19,18 @@ class Staging {
   Staging(const Staging&) = delete;
   Staging& operator=(const Staging&) = delete;
 
+  [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] int threads() const { return threads_; }
-  /// Later copies wait for the work so far, which may still read their destination.
-  void follow_work() const { order(work_, copies_); }
-  /// Later work waits for the copies so far.
-  void precede_work() const { order(copies_, work_); }
-  /// For any thread: fills a free buffer with these `bytes` of `to`, and starts its copy.
-  void send(std::span<std::byte> to, Range bytes, const Fill& fill);
+  [[nodiscard]] cudaStream_t work() const { return work_; }
+  [[nodiscard]] cudaStream_t stream_for(cudaMemcpyKind kind) const {
+    return kind == cudaMemcpyHostToDevice ? uploads_ : downloads_;
+  }
+  /// What is put on `second` from now on waits for what is on `first`.
+  void order(cudaStream_t first, cudaStream_t second) const;
+  /// For any thread: moves at most one buffer, these `bytes` of `on_card`, on `stream`. An upload
+  /// has only started when this returns.
+  void copy(cudaMemcpyKind kind, std::byte* on_card, Range bytes, const Chunks& chunks,
+            cudaStream_t stream);
 
  private:
   struct Pinned {
@@ -32,17 +38,20 @@ class Staging {
     cudaEvent_t copied = nullptr;
   };
 
-  void order(cudaStream_t first, cudaStream_t second) const;
   Pinned take();
   void give_back(Pinned buffer) noexcept;
 
   int ordinal_;
   int threads_;
+  /// Pinning is slow, so a buffer is made only when all others are busy.
+  int unmade_;
   cudaStream_t work_;
-  cudaStream_t copies_ = nullptr;
+  cudaStream_t uploads_ = nullptr;
+  cudaStream_t downloads_ = nullptr;
   cudaEvent_t mark_ = nullptr;
   std::mutex mutex_;
   std::condition_variable returned_;
+  /// Oldest first. The last upload from one may still be under way.
   std::deque<Pinned> free_;
 };
 

@@ -21,8 +21,8 @@ struct Seat {
   std::vector<std::string> uuids;
   /// Why it has no usable card.
   std::string problem;
-  /// NCCL takes ranks with different values for different hosts, even on one card.
-  std::string nccl_host;
+  /// For each card, what NCCL tells it apart by: the host or `NCCL_HOSTID`, and the PCI address.
+  std::vector<std::string> nccl_ids;
 };
 
 std::vector<Card> usable_cards(std::string& problem) {
@@ -39,8 +39,8 @@ std::vector<Card> usable_cards(std::string& problem) {
 
 std::vector<Seat> exchange_seats(Team& team, const Seat& own) {
   if (team.size() == 1) return {own};
-  const auto packed = nlohmann::json::to_cbor(nlohmann::json::array(
-      {own.host.name, own.host.cores, own.uuids, own.problem, own.nccl_host}));
+  const auto packed = nlohmann::json::to_cbor(
+      nlohmann::json::array({own.host.name, own.host.cores, own.uuids, own.problem, own.nccl_ids}));
   std::vector<Seat> seats;
   for (const auto& text : team.all_gather({packed.begin(), packed.end()})) {
     const auto fields = nlohmann::json::from_cbor(text);
@@ -74,9 +74,8 @@ void open_card(Team& team, const Settings& settings, const std::vector<Seat>& se
   std::set<std::string> nccl_cards;
   int sharers = 0;
   for (std::size_t rank = 0; rank < seats.size(); ++rank) {
-    const std::string& uuid = seats[rank].uuids[dealt[rank]];
-    nccl_cards.insert(uuid + seats[rank].nccl_host);
-    sharers += uuid == card.uuid ? 1 : 0;
+    nccl_cards.insert(seats[rank].nccl_ids[dealt[rank]]);
+    sharers += seats[rank].uuids[dealt[rank]] == card.uuid ? 1 : 0;
   }
   placement.gpu = gpu_module().open(card, team, placement.resources.threads);
   placement.card = card;
@@ -86,8 +85,13 @@ void open_card(Team& team, const Settings& settings, const std::vector<Seat>& se
   if (nccl_cards.size() < seats.size()) {
     placement.backend_reason = "ranks share a GPU, which NCCL refuses, so they merge over MPI";
   } else if (team.size() > 1) {
-    placement.gpu->connect();
-    placement.merge = "nccl";
+    try {
+      team.together([&] { placement.gpu->connect(); });
+      placement.merge = "nccl";
+    } catch (const Error& error) {
+      placement.nccl_failed = true;
+      placement.backend_reason = fmt::format("the ranks merge over MPI, because {}", error.what());
+    }
   }
   team.roll_call();  // Sharers of a card must all have taken their contexts' memory.
   const Index free = least_on_any_rank(
@@ -96,21 +100,21 @@ void open_card(Team& team, const Settings& settings, const std::vector<Seat>& se
   placement.resources.memory = settings.memory > 0 ? std::min(settings.memory, free) : free;
 }
 
-}  // namespace
-
-Placement place(Team& team, const Settings& settings, bool job_uses_gpu) {
+void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& placement) {
   Seat own{Host::inspect(), {}, {}, {}};
   const bool wants_gpu = job_uses_gpu && settings.backend != Backend::Cpu;
   const auto cards = wants_gpu ? usable_cards(own.problem) : std::vector<Card>();
-  for (const Card& card : cards) own.uuids.push_back(card.uuid);
-  if (const char* id = std::getenv("NCCL_HOSTID")) own.nccl_host = id;
+  const char* nccl_host = std::getenv("NCCL_HOSTID");
+  for (const Card& card : cards) {
+    own.uuids.push_back(card.uuid);
+    own.nccl_ids.push_back((nccl_host != nullptr ? nccl_host : own.host.name) + " " + card.bus_id);
+  }
   const auto seats = exchange_seats(team, own);
 
   std::vector<Host> neighbours;
   for (const Seat& seat : seats) {
     if (seat.host.name == own.host.name) neighbours.push_back(seat.host);
   }
-  Placement placement;
   placement.host = own.host.name;
   placement.merge = team.size() > 1 ? "mpi" : "none";
   Resources& resources = placement.resources;
@@ -125,10 +129,7 @@ Placement place(Team& team, const Settings& settings, bool job_uses_gpu) {
 
   const auto without =
       std::find_if(seats.begin(), seats.end(), [](const Seat& seat) { return seat.uuids.empty(); });
-  if (without == seats.end()) {
-    open_card(team, settings, seats, cards, placement);
-    return placement;
-  }
+  if (without == seats.end()) return open_card(team, settings, seats, cards, placement);
   if (!wants_gpu) {
     placement.backend_reason = job_uses_gpu ? "as requested" : "this job runs on the host";
   } else if (team.size() == 1) {
@@ -143,7 +144,17 @@ Placement place(Team& team, const Settings& settings, bool job_uses_gpu) {
   }
   if (settings.memory > 0) resources.host_memory = settings.memory;
   resources.memory = resources.host_memory;
-  return placement;
+}
+
+}  // namespace
+
+void with_placement(Team& team, const Settings& settings, bool job_uses_gpu,
+                    const std::function<void(const Placement&)>& work) {
+  Placement placement;
+  team.together([&] {
+    place(team, settings, job_uses_gpu, placement);
+    work(placement);
+  });
 }
 
 }  // namespace shardrun

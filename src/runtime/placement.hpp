@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -19,11 +20,15 @@ struct Placement {
   /// The ranks on this host, this one included.
   int neighbours = 1;
   bool shares_card = false;
+  /// Whether NCCL was tried and did not start. `backend_reason` then says why.
+  bool nccl_failed = false;
   /// Whether the host has fewer cores for this rank than it has threads.
   bool lacks_cores = false;
 };
 
-/// Collective.
-Placement place(Team& team, const Settings& settings, bool job_uses_gpu);
+/// Collective: places the ranks and runs `work`, as `Team::together` does. The GPU is closed only
+/// when all ranks have finished or know of the error, because closing NCCL may wait for them.
+void with_placement(Team& team, const Settings& settings, bool job_uses_gpu,
+                    const std::function<void(const Placement&)>& work);
 
 }  // namespace shardrun

@@ -68,15 +68,16 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
                Team& team, Outputs& outputs, Console* console,
                const std::function<void(const Job&)>& finish) {
   Report report;
+  const Stopwatch whole;
+  PeakMemory peak;
+  // Before the cards are opened, which takes seconds, so that a mistake is refused at once.
   team.together([&] {
-    const Stopwatch whole;
-    PeakMemory peak;
-    // Before the cards are opened, which takes seconds, so that a mistake is refused at once.
     report.arguments = arguments.resolve(
         spec.options,
         settings.threads > 0 ? settings.threads : std::max(omp_get_num_procs() / team.size(), 1));
     require_same_on_all_ranks(team, report.arguments);
-    const Placement placement = place(team, settings, spec.uses_gpu);
+  });
+  with_placement(team, settings, spec.uses_gpu, [&](const Placement& placement) {
     Console silent;
     Context context(team, placement.resources, outputs, console != nullptr ? *console : silent);
     const auto job = spec.plan(context, report.arguments);

@@ -69,18 +69,6 @@ TEST_F(Tools, DoctorTriesEveryJobAndGivesRemedies) {
   EXPECT_THAT(failed.out, HasSubstr("FAILED"));
 }
 
-TEST_F(Tools, DoctorExaminesCards) {
-  const std::string module =
-      "SHARDRUN_CUDA_MODULE=$(dirname $(which shardrun))/../lib/libshardrun_cuda_on_host.so\n";
-  if (shell(folder, module + "[ -f $SHARDRUN_CUDA_MODULE ]").status != 0)
-    GTEST_SKIP() << "this build has no CUDA";
-  EXPECT_THAT(ok("export " + module + "STAND_IN_CARDS=2 mpirun -n 2 shardrun doctor"),
-              AllOf(HasSubstr("unified addressing on, peer access to 1 of 1"),
-                    HasSubstr("ok      NCCL collectives"), HasSubstr("ok      limber")));
-  EXPECT_THAT(ok("export " + module + "mpirun -n 2 shardrun doctor"),
-              HasSubstr("start one rank for each GPU"));
-}
-
 TEST_F(Tools, ScaleMeasuresStrongAndWeakScaling) {
   const std::string job =
       "job=$(shardrun generate tones --chirps 20 --out in --overwrite | cut -d' ' -f2-)\n";

@@ -102,8 +102,8 @@ TEST(Team, OneRanksErrorReachesRanksThatAreWorkingOrWaiting) {
 }
 
 TEST(Placement, GivesRanksTheirOwnCardsOrMergesOverMpi) {
-  const char* cards = std::getenv("STAND_IN_CARDS");
-  if (cards == nullptr) GTEST_SKIP() << "needs the stand-in's known cards";
+  const char* cards = std::getenv("PTXSIM_DEVICES");
+  if (cards == nullptr) GTEST_SKIP() << "needs the simulator's known GPUs";
   const Report report =
       run(find_job("search").job, {{"gallery", Array::of<float>("g", {1, 1}, {1})}, {"self", true}})
           .report;

@@ -13,11 +13,12 @@ using namespace shardrun;
 int run_tests(Team& team, Backend backend) {
   test::world() = {&team, backend};
   if (backend == Backend::Cuda && std::getenv("SHARDRUN_CUDA_MODULE") == nullptr) {
-    const Placement placement = place(team, {}, true);
-    if (!placement.gpu) {
-      std::cout << "skipped: no GPU (" << placement.backend_reason << ")\n";
-      return 0;
-    }
+    bool has_gpu = false;
+    with_placement(team, {}, true, [&](const Placement& placement) {
+      has_gpu = placement.gpu != nullptr;
+      if (!has_gpu) std::cout << "skipped: no GPU (" << placement.backend_reason << ")\n";
+    });
+    if (!has_gpu) return 0;
   }
   return RUN_ALL_TESTS();
 }

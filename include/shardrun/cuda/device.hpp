@@ -1,13 +1,17 @@
-// A card, as a job's CUDA sources see it. All work goes to one stream, in order.
+// A GPU, as a job's CUDA sources see it. Kernels go to one stream, in order, and large transfers
+// run beside them on streams of their own.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <span>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -16,12 +20,21 @@
 namespace shardrun::cuda {
 
 class Blas;
+class CurrentDevice;
+class FftPlans;
 class Nccl;
 class Solver;
 class Staging;
 
-/// The dimensions of an int8 product, and so its matrices' rows, are multiples of this.
-inline constexpr Index kProductGrain = 16;
+/// The shape of a kernel's grid.
+struct Launch {
+  Index blocks = 1;
+  int threads = 1;
+  /// Dynamic shared memory for each thread block.
+  Index shared_bytes = 0;
+  /// The grid's second dimension; at most 65,535.
+  Index layers = 1;
+};
 
 /// In C order, with rows `stride` elements apart.
 template <class T>
@@ -32,15 +45,17 @@ struct Matrix {
   Index stride;
 };
 
-/// Gives the bytes of an upload from `offset` on. It runs on several threads, beside the caller.
-using Fill = std::function<void(Index offset, std::span<std::byte> bytes)>;
+/// Fills the bytes of an upload from `offset` on, or takes those of a download. It runs on several
+/// threads, beside the caller.
+using Chunks = std::function<void(Index offset, std::span<std::byte> bytes)>;
 
-/// An upload under way. Dropping it abandons it.
-class Upload {
+/// An upload or a download under way. Dropping it abandons it.
+class Transfer {
  public:
-  Upload() = default;
-  Upload(Staging& staging, std::span<std::byte> to, Fill fill);
-  /// Waits for the reading, and throws if that failed. The stream's later work sees the data.
+  Transfer() = default;
+  /// `kind` is cudaMemcpyHostToDevice or cudaMemcpyDeviceToHost.
+  Transfer(Staging& staging, cudaMemcpyKind kind, std::span<std::byte> on_card, Chunks chunks);
+  /// Waits for the host's side, and throws if that failed. The stream's later work sees an upload.
   void finish();
 
  private:
@@ -66,18 +81,34 @@ class Device final : public Gpu {
   void release(std::byte* data, Index bytes) noexcept;
   void zero(std::span<std::byte> on_card) const;
 
+  /// `kernel.hpp` has the typed forms of these two.
+  void launch(const void* kernel, const Launch& shape, void** arguments);
+  Index resident_blocks(const void* kernel, int threads, Index shared_bytes);
+  /// The most shared memory that one thread block may have.
+  [[nodiscard]] Index most_shared_bytes() const { return most_shared_bytes_; }
+
   /// The host's values may change as soon as this returns.
   template <class T>
   void upload(std::span<const T> values, T* to) const {
     upload_bytes(std::as_bytes(values), reinterpret_cast<std::byte*>(to));
   }
   /// Starts filling `to` through pinned buffers, once the stream's work so far is done.
-  [[nodiscard]] Upload begin_upload(std::span<std::byte> to, Fill fill) const;
+  [[nodiscard]] Transfer begin_upload(std::span<std::byte> to, Chunks fill) const;
+  /// Starts handing `from` to `drain` in the same way. Until that has finished, the stream's later
+  /// work must leave `from` as it is.
+  [[nodiscard]] Transfer begin_download(std::span<const std::byte> from, Chunks drain) const;
+  template <class T>
+  [[nodiscard]] Transfer begin_download(const T* from, std::span<T> to) const {
+    return begin_download({reinterpret_cast<const std::byte*>(from), to.size_bytes()},
+                          [to = std::as_writable_bytes(to)](Index offset, auto bytes) {
+                            std::copy(bytes.begin(), bytes.end(), &to[offset]);
+                          });
+  }
 
+  /// Waits for the values, and so for the stream's work so far, unless there are none.
   template <class T>
   void download(const T* from, std::span<T> to) const {
-    copy(to.data(), from, to.size_bytes(), cudaMemcpyDeviceToHost);
-    wait();
+    download_bytes(reinterpret_cast<const std::byte*>(from), std::as_writable_bytes(to));
   }
 
   template <class T>
@@ -87,9 +118,6 @@ class Device final : public Gpu {
     return values;
   }
 
-  /// out[j × rows + i] = left row i · right row j, on the tensor cores.
-  void multiply(const std::int8_t* left, Index rows, const std::int8_t* right, Index columns,
-                Index length, std::int32_t* out);
   /// out = left·right, or out += that, in float64: on the tensor cores of a card that has such.
   void multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
                 bool adds);
@@ -107,18 +135,28 @@ class Device final : public Gpu {
   /// Collective: adds the other ranks' values to the root's, by the same routes.
   void sum(std::span<double> on_card);
 
+  /// For `Fft`.
+  FftPlans& fft_plans();
+
  private:
-  void copy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) const;
+  void download_bytes(const std::byte* from, std::span<std::byte> bytes) const;
+  void allow_shared(const void* kernel, Index bytes) const;
   void upload_bytes(std::span<const std::byte> bytes, std::byte* to) const;
   Blas& blas();
   Team::Timer time_merge();
 
   Team& team_;
+  /// First, so that the caller's device is restored last.
+  std::unique_ptr<CurrentDevice> current_;
+  Index multiprocessors_ = 0;
+  Index most_shared_bytes_ = 0;
+  std::map<std::tuple<const void*, int, Index>, Index> resident_blocks_;
   cudaStream_t stream_ = nullptr;
   cudaMemPool_t pool_ = nullptr;
   std::unique_ptr<Staging> staging_;
   std::unique_ptr<Blas> blas_;
   std::unique_ptr<Solver> solver_;
+  std::unique_ptr<FftPlans> fft_plans_;
   std::unique_ptr<Nccl> nccl_;
   Index used_bytes_ = 0;
   Index peak_bytes_ = 0;

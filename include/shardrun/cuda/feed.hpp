@@ -46,7 +46,7 @@ class Feed {
     return std::as_writable_bytes(std::span(to, range.size() * width_));
   }
 
-  [[nodiscard]] Fill reader(Range range) const {
+  [[nodiscard]] Chunks reader(Range range) const {
     return [array = array_, first = range.begin, size = width_ * kBytes<T>](
                Index offset, std::span<std::byte> bytes) {
       array.copy_to(first + offset / size,
@@ -68,7 +68,7 @@ class Feed {
   int front_ = 0;
   Range coming_;
   /// After the windows, so that it ends before they are freed.
-  Upload upload_;
+  Transfer upload_;
 };
 
 }  // namespace shardrun::cuda

@@ -7,24 +7,24 @@
 
 namespace shardrun::cuda {
 
+struct FftPlan;
+
 struct alignas(16) Cell {
   double real;
   double imaginary;
 };
 
 /// Like the host's Fft, but in place, over each axis of `batch` grids that follow one another.
+/// The Device keeps the plan, so making another Fft of the same shape is cheap.
 class Fft {
  public:
   Fft(Device& device, const std::vector<Index>& shape, Index batch);
-  ~Fft();
 
   void run(Cell* grids) const;
 
  private:
-  struct Plan;
-
+  std::shared_ptr<const FftPlan> plan_;
   DeviceArray<std::byte> workspace_;
-  std::unique_ptr<Plan> plan_;
 };
 
 }  // namespace shardrun::cuda

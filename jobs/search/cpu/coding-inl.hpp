@@ -1,4 +1,4 @@
-// `code_row` in SIMD registers, writing strips.
+// Coding rows in SIMD registers, into strips. `RowCoder` has the steps around these loops.
 #if defined(SHARDRUN_SEARCH_CODING_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef SHARDRUN_SEARCH_CODING_INL
 #undef SHARDRUN_SEARCH_CODING_INL

@@ -1,4 +1,4 @@
-// A rank's rows on the card: those that stay there, and a window through which the rest stream.
+// A rank's rows on the GPU: those that stay there, and a window through which the rest stream.
 #pragma once
 
 #include <algorithm>
@@ -6,11 +6,21 @@
 #include <optional>
 #include <vector>
 
-#include "search/cuda/steps.hpp"
+#include "search/cuda/codes.hpp"
 #include "search/frame.hpp"
 #include "shardrun/cuda/feed.hpp"
 
 namespace shardrun::search {
+
+/// A run of rows that is ready to be searched.
+template <class T>
+struct ReadyRows {
+  /// Its `values` are null if only the codes are on the GPU.
+  RowsView<T> rows;
+  /// Null in a scan. The run's codes start at place `first_code`.
+  const RowCodes* codes;
+  Index first_code;
+};
 
 template <class T>
 class DeviceShard {
@@ -19,178 +29,158 @@ class DeviceShard {
       : context_(context),
         device_(device),
         problem_(problem),
-        rows_(context.shard(problem.blocks())),
-        padded_dims_(round_up(problem.dims(), cuda::kProductGrain)) {}
+        rows_(context.shard(problem.blocks())) {}
 
-  /// What one row of the windows takes.
-  [[nodiscard]] Index window_row_bytes() const {
-    return 2 * value_bytes() + 1 + (screens() ? padded_dims_ + kMostTerms * kBytes<float> : 0);
+  /// What a window of this many rows takes, with the frame.
+  [[nodiscard]] Index window_bytes(Index rows) const {
+    const Index values = rows * (2 * value_bytes() + 1);
+    if (!screens()) return values;
+    return values + round_up(rows, kTileRows) * RowCodes::row_bytes(problem_.dims(), kMostTerms) +
+           3 * round_up(problem_.dims(), FittedFrame<T>::kPadding) * kBytes<T>;
   }
 
-  /// Spends `budget` on codes first: with them alone, a card holds four times the rows.
-  void load(Index window_rows, Index budget) {
+  /// Spends `budget` on codes first: with them alone, a GPU holds four times the rows.
+  /// `window_rows` is whole groups.
+  void load(Index window_rows, Index budget, StageStatus* status) {
+    const Index dims = problem_.dims();
     window_rows_ = window_rows;
+    status_ = status;
     if (screens()) {
-      fitted_ = std::make_unique<FittedFrame<T>>(problem_, rows_, Grid{});
-      frame_arrays_ = cuda::to_device(device_, fitted_->arrays());
-      frame_ = fitted_->over(frame_arrays_.data());
+      const FittedFrame<T> fitted(problem_, rows_, Grid{});
+      frame_arrays_ = cuda::to_device(device_, fitted.arrays());
+      frame_ = fitted.over(frame_arrays_.data());
     }
     const auto rows_within = [&](Index row_bytes) {
-      const Index fit =
-          std::max<Index>(budget, 0) / row_bytes / cuda::kProductGrain * cuda::kProductGrain;
+      const Index fit = std::max<Index>(budget, 0) / row_bytes / kTileRows * kTileRows;
       const Index count = std::min(fit, rows_.size());
-      budget -= round_up(count, cuda::kProductGrain) * row_bytes;
+      budget -= round_up(count, kTileRows) * row_bytes;
       return count;
     };
-    const bool keeps_codes = problem_.method == Method::Screen;
+    const int terms = frame_.term_count();
     const Index coded =
-        keeps_codes ? rows_within(padded_dims_ + frame_.term_count() * kBytes<float>) : 0;
+        problem_.method == Method::Screen ? rows_within(RowCodes::row_bytes(dims, terms)) : 0;
+    // A scan needs the mask beside the rows. The codes have it built in.
+    const bool keeps_mask = problem_.allow && coded < rows_.size();
+    const Index stored = rows_within(value_bytes() + (keeps_mask ? 1 : 0));
     coded_end_ = rows_.begin + coded;
-    stored_end_ = rows_.begin + rows_within(value_bytes());
-    kept_ = CodeStore(*this, coded);
-    stored_ = cuda::DeviceArray<T>(device_, (stored_end_ - rows_.begin) * problem_.dims());
+    stored_end_ = rows_.begin + stored;
+    kept_codes_ = RowCodes(device_, coded, dims, terms);
+    stored_ = {device_, stored * dims};
     feed_.emplace(device_, problem_.gallery, elements_of({stored_end_, rows_.end}),
-                  window_rows * problem_.dims());
-    window_codes_ = CodeStore(*this, screens() && coded_end_ < rows_.end ? window_rows : 0);
-    allowed_ = cuda::DeviceArray<std::uint8_t>(device_, problem_.allow ? window_rows : 0);
-    tally_ = cuda::DeviceArray<Tally>(device_, 1);
+                  window_rows * dims);
+    window_codes_ =
+        RowCodes(device_, screens() && coded_end_ < rows_.end ? window_rows : 0, dims, terms);
+    window_mask_ = {device_, problem_.allow ? window_rows : 0};
+    stored_mask_ = {device_, keeps_mask ? stored : 0};
 
-    reset_tally();
     for (Index begin = rows_.begin; begin < std::max(coded_end_, stored_end_);) {
-      const Range piece = clip({begin, begin + window_rows});
-      if (begin < stored_end_)
-        feed_->copy(elements_of(piece), stored_.data() + (begin - rows_.begin) * problem_.dims());
-      if (begin < coded_end_)
-        code(values(piece), piece.size(), kept_.view.from(begin - rows_.begin));
+      const Range piece =
+          clip({begin, begin + (begin < stored_end_ && !problem_.allow ? 16 : 1) * window_rows});
+      const Index place = begin - rows_.begin;
+      if (begin < stored_end_) feed_->copy(elements_of(piece), stored_.data() + place * dims);
+      if (begin < stored_end_ && keeps_mask) upload_mask(piece, stored_mask_.data() + place);
+      if (begin < coded_end_) kept_codes_.encode(frame_, values(piece), place, status_);
       context_.advance(static_cast<double>(piece.size()));
       context_.poll();
       begin = piece.end;
     }
-    read_tally();
     context_.findings().details["coded_rows"] = coded;
-    context_.findings().details["stored_rows"] = stored_end_ - rows_.begin;
+    context_.findings().details["stored_rows"] = stored;
   }
 
   [[nodiscard]] bool screens() const { return problem_.method != Method::Scan; }
   [[nodiscard]] Range rows() const { return rows_; }
   [[nodiscard]] Range uncoded_rows() const { return {coded_end_, rows_.end}; }
-  [[nodiscard]] Index padded_dims() const { return padded_dims_; }
+  /// Whether some rows are on the GPU as codes alone.
+  [[nodiscard]] bool lacks_values() const { return stored_end_ < coded_end_; }
+  [[nodiscard]] Index window_rows() const { return window_rows_; }
   [[nodiscard]] const Frame<T>& frame() const { return frame_; }
-  [[nodiscard]] Tally* tally() const { return tally_.data(); }
 
-  /// The start of `wanted` that can be dealt with in one go.
+  /// The start of `wanted` that can be made ready in one go.
   [[nodiscard]] Range clip(Range wanted) const {
     Index end = std::min(wanted.end, rows_.end);
     for (const Index edge : {coded_end_, stored_end_}) {
       if (wanted.begin < edge) end = std::min(end, edge);
     }
-    const bool needs_window =
-        wanted.begin >= coded_end_ && (screens() || problem_.allow || wanted.begin >= stored_end_);
+    const bool needs_window = wanted.begin >= (screens() ? coded_end_ : stored_end_);
     return {wanted.begin, needs_window ? std::min(end, wanted.begin + window_rows_) : end};
   }
 
-  /// The rows of a clipped piece, brought to the window if need be.
-  RowsView<T> values(Range piece) {
-    const T* values = piece.begin < stored_end_
-                          ? stored_.data() + (piece.begin - rows_.begin) * problem_.dims()
-                          : feed_->elements(elements_of(piece));
-    if (problem_.allow) {
-      std::vector<std::uint8_t> allowed(piece.size());
-      problem_.read_allowed(piece, allowed);
-      device_.upload<std::uint8_t>(allowed, allowed_.data());
+  /// Brings a clipped piece to the window, and codes it, as far as that is needed.
+  ReadyRows<T> ready(Range piece) {
+    if (piece.begin < coded_end_) {
+      return {{stored_values(piece), nullptr, piece.begin, piece.size()},
+              &kept_codes_,
+              piece.begin - rows_.begin};
     }
-    return {values, allowed_.data(), piece.begin};
+    const RowsView<T> rows = values(piece);
+    if (!screens()) return {rows, nullptr, 0};
+    window_codes_.encode(frame_, rows, 0, status_);
+    return {rows, &window_codes_, 0};
   }
 
-  /// The codes of a clipped piece, made now if they are not kept.
-  CodesView codes(Range piece) {
-    if (piece.begin < coded_end_) return kept_.view.from(piece.begin - rows_.begin);
-    code(values(piece), piece.size(), window_codes_.view);
-    return window_codes_.view;
-  }
-
-  /// Scores the candidates that came from `codes(piece)`.
-  void rescore(Range piece, const QueriesView& queries, Match* items, Index count) {
-    const auto score = [&](const T* values, Index first_row, bool is_gathered, Range which) {
-      cuda::for_each(
-          device_, which.size(),
-          Rescore<T>{{values, nullptr, first_row}, is_gathered, queries, items + which.begin});
-    };
-    if (piece.begin < stored_end_) return score(stored_.data(), rows_.begin, false, {0, count});
-    if (piece.begin >= coded_end_) return score(feed_->window(), piece.begin, false, {0, count});
-    // Only the codes are on the card, so the host fetches just the candidates' rows.
+  /// Fetches up to a window of rows from the host. `row_of(i)` is the gallery row for place i.
+  template <class RowOf>
+  const T* gather(Index count, const RowOf& row_of) {
     const Index dims = problem_.dims();
-    for_pieces({0, count}, window_rows_, [&](Range which) {
-      const auto wanted = device_.download(items + which.begin, which.size());
-      std::vector<T> gathered(which.size() * dims);
-      context_.parallel(
-          {0, which.size()}, 256, context_.resources().threads, [&](Range some, int /*worker*/) {
-            std::vector<T> scratch;
-            for (Index i = some.begin; i < some.end; ++i) {
-              const auto row = problem_.gallery.read({wanted[i].row, wanted[i].row + 1}, scratch);
-              std::copy(row.begin(), row.end(), &gathered[i * dims]);
-            }
-          });
-      device_.upload<T>(gathered, feed_->window());
-      score(feed_->window(), 0, true, which);
-    });
-  }
-
-  void reset_tally() {
-    const Tally fresh;
-    device_.upload<Tally>({&fresh, 1}, tally_.data());
-  }
-
-  /// Waits for the card, refuses a bad row if it met one, and returns the count of candidates.
-  Index read_tally() {
-    const Tally tally = device_.download(tally_.data(), 1).front();
-    if (tally.first_bad_row != kNone) Problem::refuse_row(problem_.gallery, tally.first_bad_row);
-    return tally.candidates;
+    std::vector<T> gathered(count * dims);
+    context_.parallel(
+        {0, count}, 256, context_.resources().threads, [&](Range some, int /*worker*/) {
+          for (Index i = some.begin; i < some.end; ++i)
+            problem_.gallery.copy_to(row_of(i) * dims, std::span(gathered).subspan(i * dims, dims));
+        });
+    device_.upload<T>(gathered, feed_->window());
+    return feed_->window();
   }
 
  private:
-  struct CodeStore {
-    CodeStore() = default;
-    CodeStore(DeviceShard& shard, Index rows)
-        : codes(shard.device_, round_up(rows, cuda::kProductGrain) * shard.padded_dims_),
-          terms(shard.device_, rows * shard.frame_.term_count()),
-          view{codes.data(), terms.data(), rows, shard.padded_dims_} {
-      shard.device_.zero(codes.bytes());
-    }
-
-    cuda::DeviceArray<std::int8_t> codes;
-    cuda::DeviceArray<float> terms;
-    CodesView view{};
-  };
-
   [[nodiscard]] Index value_bytes() const { return problem_.dims() * kBytes<T>; }
 
   [[nodiscard]] Range elements_of(Range rows) const {
     return {rows.begin * problem_.dims(), rows.end * problem_.dims()};
   }
 
-  void code(const RowsView<T>& rows, Index count, const CodesView& coded) {
-    cuda::for_each(device_, count, CodeRow<T>{frame_, rows, coded, tally_.data()});
+  [[nodiscard]] const T* stored_values(Range piece) const {
+    if (piece.begin >= stored_end_) return nullptr;
+    return stored_.data() + (piece.begin - rows_.begin) * problem_.dims();
+  }
+
+  RowsView<T> values(Range piece) {
+    const bool is_stored = piece.begin < stored_end_;
+    const std::uint8_t* mask = window_mask_.data();
+    if (is_stored && stored_mask_.size() > 0) {
+      mask = stored_mask_.data() + (piece.begin - rows_.begin);
+    } else if (problem_.allow) {
+      upload_mask(piece, window_mask_.data());
+    }
+    return {is_stored ? stored_values(piece) : feed_->elements(elements_of(piece)), mask,
+            piece.begin, piece.size()};
+  }
+
+  void upload_mask(Range piece, std::uint8_t* to) {
+    std::vector<std::uint8_t> allowed(piece.size());
+    problem_.read_allowed(piece, allowed);
+    device_.upload<std::uint8_t>(allowed, to);
   }
 
   Context& context_;
   cuda::Device& device_;
   const Problem& problem_;
   Range rows_;
-  Index padded_dims_;
   Index window_rows_ = 0;
+  /// The shard's rows up to these are kept as codes, and as values.
   Index coded_end_ = 0;
   Index stored_end_ = 0;
+  StageStatus* status_ = nullptr;
 
-  std::unique_ptr<FittedFrame<T>> fitted_;
   cuda::DeviceArray<T> frame_arrays_;
   Frame<T> frame_{};
-  CodeStore kept_;
+  RowCodes kept_codes_;
   cuda::DeviceArray<T> stored_;
+  cuda::DeviceArray<std::uint8_t> stored_mask_;
   std::optional<cuda::Feed<T>> feed_;
-  CodeStore window_codes_;
-  cuda::DeviceArray<std::uint8_t> allowed_;
-  cuda::DeviceArray<Tally> tally_;
+  RowCodes window_codes_;
+  cuda::DeviceArray<std::uint8_t> window_mask_;
 };
 
 }  // namespace shardrun::search

@@ -1,8 +1,8 @@
 // What one GPU thread does in each step of a sum of tones.
 #pragma once
 
-#include "shardrun/cuda/algorithms.hpp"
 #include "shardrun/cuda/fft.hpp"
+#include "shardrun/cuda/kernel.hpp"
 #include "tones/math.hpp"
 #include "tones/segments.hpp"
 
@@ -18,7 +18,7 @@ struct SumDirectly {
   Index time_count;
   double* sums;
 
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     const Index place = thread % (time_count * tones.signals);
     const Index signal = place / time_count;
     const Index begin = thread / (time_count * tones.signals) * share;
@@ -37,13 +37,13 @@ struct SumDirectly {
   }
 };
 
-SHARDRUN_PORTABLE inline double weight_of(const Window& window, int tap, const Stencil& stencil) {
+__device__ inline double weight_of(const Window& window, int tap, const Stencil& stencil) {
   double weight = 0;
   window.weight(tap, stencil.offset, weight);
   return weight;
 }
 
-SHARDRUN_PORTABLE inline double correction_of(const Window& window, double frequency) {
+__device__ inline double correction_of(const Window& window, double frequency) {
   double correction = 0;
   window.correction(frequency, correction);
   return correction;
@@ -54,12 +54,12 @@ struct Spreader {
   Axis axis;
   const Window* window;
 
-  [[nodiscard]] SHARDRUN_PORTABLE Index cell(const Stencil& stencil, int tap) const {
+  [[nodiscard]] __device__ Index cell(const Stencil& stencil, int tap) const {
     const Index cell = static_cast<Index>(stencil.first) + tap;
     return cell < axis.cells ? cell : cell - axis.cells;
   }
 
-  SHARDRUN_PORTABLE void spread(double frequency, double amp, double turns, Cell* grid) const {
+  __device__ void spread(double frequency, double amp, double turns, Cell* grid) const {
     const Stencil stencil = axis.place(*window, frequency);
     const Cell value{amp * cosine(turns), amp * sine(turns)};
     for (int tap = 0; tap < window->width; ++tap) {
@@ -69,7 +69,7 @@ struct Spreader {
     }
   }
 
-  [[nodiscard]] SHARDRUN_PORTABLE double correction(Index sample) const {
+  [[nodiscard]] __device__ double correction(Index sample) const {
     return correction_of(*window, axis.frequency_of(sample));
   }
 };
@@ -83,7 +83,7 @@ struct SpreadOnLattice {
   Spreader across;
   Cell* grid;
 
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     const Index i = thread / across.window->width;
     const auto tap = static_cast<int>(thread % across.window->width);
     const Stencil row = across.axis.place(*across.window, tones.freqs[i]);
@@ -98,7 +98,7 @@ struct SampleLattice {
   const Cell* grid;
   double* sums;
 
-  SHARDRUN_PORTABLE void operator()(Index time) const {
+  __device__ void operator()(Index time) const {
     const Index run = time / along.axis.samples;
     const Index sample = time % along.axis.samples;
     sums[time] +=
@@ -116,7 +116,7 @@ struct SegmentGrids {
   Index count;
   Cell* grids;
 
-  [[nodiscard]] SHARDRUN_PORTABLE Cell* grid(Index segment) const {
+  [[nodiscard]] __device__ Cell* grid(Index segment) const {
     return grids + segment * along.axis.cells;
   }
 };
@@ -127,7 +127,7 @@ struct SpreadOnSegment {
   Index signal;
   SegmentGrids on;
 
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     const Index i = thread / on.count;
     const Index segment = thread % on.count;
     double amp = tones.amp(signal, i);
@@ -141,7 +141,7 @@ struct SpreadOnSegment {
 struct CorrectSample {
   SegmentGrids on;
 
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     const Index sample = thread % on.along.axis.samples;
     Cell& cell = on.grid(thread / on.along.axis.samples)[on.along.axis.cell_of(sample)];
     const double correction = on.along.correction(sample);
@@ -157,7 +157,7 @@ struct SampleSegment {
   const std::int32_t* order;
   double* sums;
 
-  SHARDRUN_PORTABLE void operator()(Index thread) const {
+  __device__ void operator()(Index thread) const {
     const Axis& axis = on.along.axis;
     const Index member = on.segments[0].members.begin + thread;
     const Index segment =

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "jobs/search/reference.hpp"
+#include "jobs/search/trials.hpp"
 #include "search/cpu/worker.hpp"
 #include "support/jobs.hpp"
 
@@ -13,83 +13,14 @@ namespace {
 
 using namespace search;
 
-constexpr Index kRows = 128;
-constexpr Index kQueries = 7;
+constexpr Index kRows = kTrialRows;
+constexpr Index kQueries = kTrialQueries;
 constexpr Index kSifted = 13;
-
-struct Trial {
-  Matrix gallery;
-  Matrix queries;
-  int metric;
-
-  [[nodiscard]] double merit_of(Index query, Index row) const {
-    return oriented(static_cast<Metric>(metric),
-                    reference_score(kMetrics[metric], queries.row(query), gallery.row(row)));
-  }
-};
-
-/// Some queries are rows or their opposites, where the products are largest.
-template <class T>
-Trial draw_trial(std::uint64_t seed) {
-  std::mt19937_64 random(seed);
-  const auto any_style = [&]() -> const Style& { return styles()[random() % styles().size()]; };
-  const Index dims = seed % 4 == 0 ? 256 + static_cast<Index>(random() % 2 * (random() % 400))
-                                   : 1 + static_cast<Index>(random() % 90);
-  const Style& kind = any_style();
-  Trial trial{random_matrix<T>(kRows, dims, random(), kind),
-              random_matrix<double>(kQueries, dims, random(), seed % 5 == 0 ? any_style() : kind),
-              static_cast<int>(seed % 3)};
-  for (Index d = 0; d < dims; ++d) {
-    trial.queries.row(0)[d] = trial.gallery.row(5)[d];
-    trial.queries.row(1)[d] = -trial.gallery.row(6)[d];
-  }
-  return trial;
-}
-
-/// Calls `check(seed, singles, doubles)` for each seed's two trials.
-template <class Check>
-void for_each_trial(const Check& check) {
-  for (std::uint64_t seed = 0; seed < 600; ++seed) {
-    SCOPED_TRACE(seed);
-    check(seed, draw_trial<float>(seed), draw_trial<double>(seed));
-  }
-}
-
-template <class T>
-Problem problem_of(const Trial& trial) {
-  Problem problem;
-  problem.gallery = trial.gallery.as<T>("gallery");
-  problem.metric = static_cast<Metric>(trial.metric);
-  return problem;
-}
+constexpr std::uint64_t kSeeds = 600;
 
 template <class T>
 QueryBound bound_of(const Frame<T>& frame, std::span<const double> query, std::int8_t* codes) {
   return code_query(frame, query.data(), squared_length(query.data(), frame.dims), codes);
-}
-
-template <class T>
-void check_plain_loops(const Trial& trial) {
-  const Problem problem = problem_of<T>(trial);
-  const FittedFrame<T> fitted(problem, {0, kRows}, Grid{});
-  const Frame<T>& frame = fitted.frame();
-  std::vector<std::int8_t> query_codes(frame.dims);
-  std::vector<std::int8_t> row_codes(frame.dims);
-  std::array<float, kMostTerms> terms{};
-  std::vector<T> scratch;
-  for (Index query = 0; query < kQueries; ++query) {
-    const QueryBound bound = bound_of(frame, trial.queries.row(query), query_codes.data());
-    for (Index row = 0; row < kRows; ++row) {
-      code_row(frame, problem.gallery.read({row, row + 1}, scratch).data(), row_codes.data(),
-               terms.data(), 1);
-      const int product =
-          std::inner_product(row_codes.begin(), row_codes.end(), query_codes.begin(), 0);
-      float sum = static_cast<float>(product) * terms[kStep];
-      for (int term = kError; term < frame.term_count(); ++term)
-        sum += bound.weights[term] * terms[term];
-      ASSERT_GE(sum, bound.cut(trial.merit_of(query, row))) << "query " << query << ", row " << row;
-    }
-  }
 }
 
 template <class T>
@@ -153,7 +84,7 @@ Index check_sieve(const Trial& trial, Index query_count) {
 }
 
 TEST(SearchSieve, PassesEveryRowThatReachesTheBar) {
-  for_each_trial([](std::uint64_t seed, const Trial& singles, const Trial& doubles) {
+  for_each_trial(kSeeds, [](std::uint64_t seed, const Trial& singles, const Trial& doubles) {
     for_each_simd_target([&] {
       check_sieve<float>(singles, seed % 2 == 0 ? 2 : kQueries);
       check_sieve<double>(doubles, seed % 2 == 0 ? kQueries : 2);
@@ -168,15 +99,8 @@ TEST(SearchSieve, PassesNoOtherRowOfPlainData) {
   }
 }
 
-TEST(SearchBound, HoldsInThePlainLoopsThatTheGpuRuns) {
-  for_each_trial([](std::uint64_t /*seed*/, const Trial& singles, const Trial& doubles) {
-    check_plain_loops<float>(singles);
-    check_plain_loops<double>(doubles);
-  });
-}
-
 TEST(SearchBound, HoldsInEverySimdKernel) {
-  for_each_trial([](std::uint64_t /*seed*/, const Trial& singles, const Trial& doubles) {
+  for_each_trial(kSeeds, [](std::uint64_t /*seed*/, const Trial& singles, const Trial& doubles) {
     for_each_simd_target([&] {
       check_simd_kernels<float>(singles);
       check_simd_kernels<double>(doubles);

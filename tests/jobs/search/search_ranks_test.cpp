@@ -200,6 +200,38 @@ TEST(Search, TakesAnyK) {
   }
 }
 
+/// Each block of queries on a GPU has a kernel of its own size, and long rows fit fewer in one.
+TEST(Search, IsExactForAnyNumberOfQueries) {
+  for (const auto& [queries, dims] : {std::pair(17, 40), {65, 40}, {130, 20}, {70, 2000}}) {
+    SCOPED_TRACE(queries);
+    Case c = plain(dims > 100 ? 70 : 700, dims, queries);
+    c.top = 3;
+    c.methods = {"screen"};
+    expect_exact(c);
+  }
+}
+
+TEST(Search, IsExactOnVeryLongRows) {
+  Case c = plain(40, 16500, 2);
+  c.top = 2;
+  c.methods = {"scan", "screen"};
+  expect_exact(c);
+}
+
+/// Every row beats all earlier ones, or ties with them, so no k-th score rules anything out.
+TEST(Search, IsExactWhenEveryRowIsACandidate) {
+  for (const double rise : {1e-3, 0.0}) {
+    Case c = plain(6000, 8, 3);
+    for (Index row = 0; row < c.gallery.rows; ++row) {
+      for (Index d = 0; d < 8; ++d)
+        c.gallery.row(row)[d] = static_cast<float>(c.queries.row(0)[d] * (1 + rise * row) / 8);
+    }
+    c.settings.memory = 400 * kKiB;
+    c.methods = {"scan", "screen"};
+    expect_exact(c);
+  }
+}
+
 TEST(Search, TakesEmptyAndTinyInputs) {
   expect_exact(plain(0, 8, 5));
   expect_exact(plain(1, 8, 5));

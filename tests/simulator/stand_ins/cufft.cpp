@@ -4,10 +4,10 @@
 #include <map>
 #include <vector>
 
-#include "stand_in/card_memory.hpp"
+#include "view.hpp"
 
-using stand_in::is_on_card;
 using stand_in::require;
+using stand_in::view;
 
 namespace {
 
@@ -16,7 +16,8 @@ struct Plan {
   std::vector<int> lengths;
   int cells = 1;
   int batch = 0;
-  void* workspace = nullptr;
+  char* workspace = nullptr;
+  cudaStream_t stream = nullptr;
 
   [[nodiscard]] std::size_t bytes() const { return sizeof(fftw_complex) * cells * batch; }
 };
@@ -57,20 +58,21 @@ cufftResult cufftMakePlanMany64(cufftHandle plan, int rank, long long* n, long l
 }
 
 cufftResult cufftSetWorkArea(cufftHandle plan, void* area) {
-  plans.at(plan).workspace = area;
+  plans.at(plan).workspace = static_cast<char*>(area);
   return CUFFT_SUCCESS;
 }
 
-cufftResult cufftSetStream(cufftHandle /*plan*/, cudaStream_t /*stream*/) {
+cufftResult cufftSetStream(cufftHandle plan, cudaStream_t stream) {
+  plans.at(plan).stream = stream;
   return CUFFT_SUCCESS;
 }
 
 cufftResult cufftExecZ2Z(cufftHandle plan, cufftDoubleComplex* in, cufftDoubleComplex* out,
                          int direction) {
   const Plan& made = plans.at(plan);
-  require(made.allocates || is_on_card(made.workspace, made.bytes()), "a plan has its workspace");
-  require(is_on_card(in, made.bytes()) && is_on_card(out, made.bytes()),
-          "grids lie in card memory");
+  require(in == out, "the stand-in transforms in place");
+  if (!made.allocates) view(made.workspace, made.bytes(), made.stream);
+  in = out = view(in, made.bytes() / sizeof(*in), made.stream);
   // Both libraries give the direction as the sign of the exponent.
   fftw_plan transform = fftw_plan_many_dft(
       static_cast<int>(made.lengths.size()), made.lengths.data(), made.batch,

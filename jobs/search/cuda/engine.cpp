@@ -1,0 +1,279 @@
+// The CUDA backend. A stage is three kernels: the screen or the scan finds candidates, `rescore`
+// gives them exact scores, and `select_best` keeps each query's best K and raises its bar to the
+// K-th score. The bars stay on the GPU, so the host enqueues all stages of a run of rows and waits
+// once. Only if a query had more candidates than fit does it repeat a stage, in shorter parts.
+#include <optional>
+
+#include "search/cuda/exact.hpp"
+#include "search/cuda/shard.hpp"
+#include "shardrun/collect.hpp"
+
+namespace shardrun::search {
+namespace {
+
+using cuda::DeviceArray;
+
+constexpr Index kMostQueries = 4096;
+constexpr Index kMostWorkingBytes = 1024 * kMiB;
+constexpr Index kMostWindowBytes = 128 * kMiB;
+constexpr Index kMostHostBytes = 32 * kMiB;
+/// One thread block selects among a query's candidates.
+constexpr Index kMostCandidates = 256 * kKiB;
+/// A candidate's place in the lists, and its packed copy.
+constexpr Index kCandidateBytes = kBytes<Entry> + kBytes<Match>;
+/// After an overflow, the stages behind it are launched in vain.
+constexpr int kMostStagesAtOnce = 16;
+
+/// The GPU's memory for batches of one size, kept from one to the next.
+struct Workspace {
+  DeviceArray<double> values;
+  DeviceArray<double> squares;
+  QueryCodes codes;
+  DeviceArray<Entry> best;
+  DeviceArray<Entry> candidates;
+  DeviceArray<unsigned> counts;
+  DeviceArray<double> bars;
+  /// These two only where the host needs the candidates.
+  DeviceArray<Match> packed;
+  DeviceArray<Index> starts;
+  Lists lists{};
+  QueriesView queries{};
+};
+
+template <class T>
+class CudaEngine final : public Engine {
+ public:
+  CudaEngine(Context& context, const Problem& problem)
+      : context_(context),
+        device_(cuda::device_of(context)),
+        problem_(problem),
+        shard_(context, device_, problem),
+        keep_(problem.keep.value_or(0)) {
+    const Index dims = round_up(problem.dims(), kPartialSums);
+    const Index group_codes = shard_.screens() ? QueryCodes::bytes(kGroupRows, dims) : 0;
+    const Index query_bytes = dims * kBytes<double> + group_codes / kGroupRows + 32 +
+                              keep_ * kBytes<Entry> + least_capacity() * kCandidateBytes;
+    const Index least_bytes =
+        query_bytes + group_codes + shard_.window_bytes(kGroupRows) + kBytes<StageStatus>;
+    context.require_memory(least_bytes, "searching for one query");
+
+    // A quarter each goes to the queries and the window, and half to further candidates.
+    const Index spare = context.resources().memory - least_bytes;
+    share_ = std::min(spare / 2, kMostWorkingBytes) / 4;
+    const Index host_bytes = dims * kBytes<double> + keep_ * kCandidateBytes;
+    most_queries_ = std::clamp<Index>(std::min(share_ / query_bytes, kMostHostBytes / host_bytes),
+                                      1, kMostQueries);
+    resident_budget_ = spare - 4 * share_;
+  }
+
+  void prepare() override {
+    status_ = {device_, 1};
+    reset_status();
+    const Index row_bytes = shard_.window_bytes(kTileRows) / kTileRows + 1;
+    const Index rows = std::min(share_, kMostWindowBytes) / row_bytes / kTileRows * kTileRows;
+    shard_.load(std::clamp<Index>(rows, kGroupRows, round_up(shard_.rows().size() + 1, kGroupRows)),
+                resident_budget_, status_.data());
+    take_status();
+    refuse_bad_row();
+  }
+
+  [[nodiscard]] Range unchecked_rows() const override { return shard_.uncoded_rows(); }
+  [[nodiscard]] Index most_queries() const override { return most_queries_; }
+
+  void search(const Batch& batch, Range rows, const Emit& emit) override {
+    if (work_.lists.queries != batch.count) allocate(batch);
+    StagePlanner planner(batch.count, keep_, work_.lists.capacity, candidate_cost(batch.count));
+    work_.queries.own_row = batch.own_row.value_or(kNone);
+    device_.upload<double>(batch.values, work_.values.data());
+    device_.upload<double>(batch.squares, work_.squares.data());
+    if (shard_.screens()) work_.codes.encode(shard_.frame(), work_.queries);
+    reset_lists(device_, work_.lists, problem_.least_merit, planner.seed_groups());
+
+    std::optional<Collector<Match>> collector;
+    if (keep_ == 0)
+      collector.emplace(context_, 1,
+                        std::min(context_.resources().host_memory / 2, kMostHostBytes));
+    for (Index begin = rows.begin; begin < rows.end;) {
+      const Range piece = shard_.clip({begin, std::min(begin + most_rows(batch.count), rows.end)});
+      run_stages(shard_.ready(piece), planner, collector);
+      context_.advance(static_cast<double>(piece.size() * batch.count));
+      begin = piece.end;
+    }
+    collector ? collector->finish(emit) : emit(merged_lists());
+  }
+
+ private:
+  /// For each query: room for one tile, and for another rank's list.
+  [[nodiscard]] Index least_capacity() const { return std::max<Index>(kTileRows, keep_); }
+
+  /// Scoring a candidate, in rows of the first pass. The screen's queries share each read of a row.
+  [[nodiscard]] double candidate_cost(Index queries) const {
+    return shard_.screens() ? 5 * static_cast<double>(std::min<Index>(queries, 50)) : 2;
+  }
+
+  /// A run of rows takes a fraction of a second, so that the progress moves and failures are seen.
+  [[nodiscard]] Index most_rows(Index queries) const {
+    const Index products = Index{1} << (shard_.screens() ? 46 : 38);
+    return std::min(
+        round_up(ceil_div(products, queries * round_up(problem_.dims(), 32)), kTileRows),
+        Index{1} << 30);
+  }
+
+  void allocate(const Batch& batch) {
+    work_ = {};
+    const Index count = batch.count;
+    const Index further =
+        std::min({2 * share_ / kCandidateBytes / count, kMostCandidates, shard_.rows().size()});
+    const Index capacity = least_capacity() + further;
+    work_.values = {device_, count * batch.stride};
+    work_.squares = {device_, count};
+    if (shard_.screens()) work_.codes = QueryCodes(device_, count, problem_.dims());
+    work_.best = {device_, count * keep_};
+    work_.candidates = {device_, count * capacity};
+    work_.counts = {device_, count};
+    work_.bars = {device_, count};
+    if (keep_ == 0 || shard_.lacks_values()) {
+      work_.packed = {device_, count * capacity};
+      work_.starts = {device_, count};
+    }
+    work_.lists = {static_cast<int>(count),
+                   keep_,
+                   capacity,
+                   work_.best.data(),
+                   work_.candidates.data(),
+                   work_.counts.data(),
+                   work_.bars.data(),
+                   status_.data()};
+    work_.queries = {problem_.metric,
+                     static_cast<int>(problem_.dims()),
+                     static_cast<int>(count),
+                     batch.stride,
+                     kNone,
+                     work_.values.data(),
+                     work_.squares.data()};
+  }
+
+  void run_stages(const ReadyRows<T>& ready, StagePlanner& planner,
+                  std::optional<Collector<Match>>& collector) {
+    const bool needs_host = collector || ready.rows.values == nullptr;
+    for (std::deque<Stage> stages = planner.plan(ready.rows.count); !stages.empty();) {
+      const auto count =
+          static_cast<int>(std::min<Index>(std::ssize(stages), needs_host ? 1 : kMostStagesAtOnce));
+      for (int number = 0; number < count; ++number) {
+        stages[number].number = number;
+        enqueue(ready, stages[number]);
+      }
+      const StageStatus status = take_status();
+      stages.erase(stages.begin(), stages.begin() + std::min(count, status.overflowed));
+      if (status.overflowed < count) {
+        planner.split_first(stages, status.most_candidates);
+      } else if (collector) {
+        collect(status.packed, *collector);
+      }
+      context_.poll();
+    }
+    // Stages take rows out of order, so only now is the first bad one known.
+    refuse_bad_row();
+  }
+
+  void enqueue(const ReadyRows<T>& ready, const Stage& stage) {
+    const Lists& lists = work_.lists;
+    if (ready.codes != nullptr) {
+      ready.codes->screen(ready.first_code, work_.codes, lists, stage);
+    } else {
+      scan(device_, ready.rows, work_.queries, lists, stage);
+    }
+    if (ready.rows.values != nullptr) {
+      rescore<T>(device_, {ready.rows.values, ready.rows.first}, work_.queries, lists, stage);
+    } else {
+      rescore_from_host(ready.rows.first, stage);
+    }
+    if (keep_ > 0) return select_best(device_, lists, stage);
+    pack_candidates(device_, lists, stage, work_.packed.data(), work_.starts.data());
+    device_.zero(work_.counts.bytes());
+  }
+
+  /// Only the codes are on the GPU, so the host sends just the candidates' rows.
+  void rescore_from_host(Index first_row, const Stage& stage) {
+    pack_candidates(device_, work_.lists, stage, work_.packed.data(), work_.starts.data());
+    StageStatus status = device_.download(status_.data(), 1).front();
+    for_pieces({0, std::exchange(status.packed, 0)}, shard_.window_rows(), [&](Range some) {
+      const auto wanted = device_.download(work_.packed.data() + some.begin, some.size());
+      const T* rows = shard_.gather(
+          some.size(), [&](Index i) { return first_row + (wanted[i].row & UINT32_MAX); });
+      rescore<T>(device_, {rows, first_row, work_.starts.data(), some}, work_.queries, work_.lists,
+                 stage);
+    });
+    device_.upload<StageStatus>({&status, 1}, status_.data());
+  }
+
+  void collect(Index count, Collector<Match>& collector) {
+    for_pieces({0, count}, kMostHostBytes / kBytes<Match>, [&](Range some) {
+      for (const Match& match : device_.download(work_.packed.data() + some.begin, some.size())) {
+        if (match.row != kNone) collector.add(0, match);
+      }
+    });
+  }
+
+  /// Collective: all ranks' best matches, in order, on the root.
+  std::vector<Match> merged_lists() {
+    const auto best = work_.best.bytes();
+    context_.team().for_tree_rounds([&](int to, int from) {
+      device_.exchange(best, to, work_.candidates.bytes().first(best.size()), from);
+      if (from != Team::kNobody) merge_lists(device_, work_.lists);
+    });
+    const auto entries =
+        device_.download(work_.best.data(), context_.is_root() ? work_.best.size() : 0);
+    std::vector<Match> matches(entries.size());
+    context_.parallel({0, std::ssize(entries)}, round_up(2 * kKiB, keep_),
+                      context_.resources().threads, [&](Range some, int /*worker*/) {
+                        for_pieces(some, keep_, [&](Range list) {
+                          const Index query = list.begin / keep_;
+                          for (Index i = list.begin; i < list.end; ++i)
+                            matches[i] = {query, entries[i].merit, entries[i].row};
+                          std::sort(matches.begin() + list.begin, matches.begin() + list.end);
+                        });
+                      });
+    std::erase_if(matches, [](const Match& match) { return match.row == kNone; });
+    return matches;
+  }
+
+  void reset_status() {
+    const StageStatus fresh;
+    device_.upload<StageStatus>({&fresh, 1}, status_.data());
+  }
+
+  /// Waits for the GPU, and leaves it a fresh status.
+  StageStatus take_status() {
+    const StageStatus status = device_.download(status_.data(), 1).front();
+    if (status != StageStatus()) reset_status();
+    first_bad_row_ = std::min(first_bad_row_, status.first_bad_row);
+    return status;
+  }
+
+  void refuse_bad_row() const {
+    if (first_bad_row_ != kNone) Problem::refuse_row(problem_.gallery, first_bad_row_);
+  }
+
+  Context& context_;
+  cuda::Device& device_;
+  const Problem& problem_;
+  DeviceShard<T> shard_;
+  /// 0 if all matches are collected.
+  Index keep_;
+  Index share_ = 0;
+  Index resident_budget_ = 0;
+  Index most_queries_ = 1;
+  DeviceArray<StageStatus> status_;
+  Index first_bad_row_ = kNone;
+  Workspace work_;
+};
+
+}  // namespace
+
+Engine* shardrun_search_cuda_engine(Context& context, const Problem& problem) {
+  if (problem.gallery.dtype().fits_float()) return new CudaEngine<float>(context, problem);
+  return new CudaEngine<double>(context, problem);
+}
+
+}  // namespace shardrun::search

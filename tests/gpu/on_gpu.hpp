@@ -1,0 +1,28 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "runtime/gpu_module.hpp"
+#include "shardrun/cuda/device.hpp"
+
+namespace shardrun::test {
+
+/// A test that opens the first GPU, and is skipped without one.
+class OnGpu : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      cards = gpu_module().cards();
+    } catch (const Error& error) {
+      GTEST_SKIP() << "skipped: no GPU (" << error.what() << ")";
+    }
+    if (cards.empty()) GTEST_SKIP() << "skipped: no GPU";
+  }
+
+  cuda::Device open() { return {cards.front(), alone, 3}; }
+
+  std::vector<Card> cards;
+  Team alone;
+};
+
+}  // namespace shardrun::test

@@ -1,0 +1,114 @@
+// The GPU's screen drops no true match: every pair passes when the bar is its own exact merit.
+#include <set>
+
+#include "gpu/on_gpu.hpp"
+#include "jobs/search/trials.hpp"
+#include "search/cuda/codes.hpp"
+#include "search/frame.hpp"
+
+namespace shardrun::test::screen_test {
+namespace {
+
+using namespace search;
+using cuda::DeviceArray;
+using cuda::to_device;
+
+using GpuScreen = OnGpu;
+
+struct Pair {
+  Index query;
+  Index row;
+};
+
+/// For each pair, the rows that pass for its query at its merit.
+template <class T>
+std::vector<std::set<Index>> passing_rows(cuda::Device& device, const Trial& trial,
+                                          const std::vector<Pair>& pairs) {
+  const Problem problem = problem_of<T>(trial);
+  const Index dims = problem.dims();
+  const Index rows = trial.gallery.rows;
+  const auto count = static_cast<int>(pairs.size());
+  std::vector<double> values;
+  std::vector<double> squares;
+  std::vector<double> bars;
+  for (const auto [query, row] : pairs) {
+    values.insert(values.end(), trial.queries.row(query).begin(), trial.queries.row(query).end());
+    values.resize(values.size() + round_up(dims, kPartialSums) - dims);
+    squares.push_back(squared_length(trial.queries.row(query).data(), dims));
+    bars.push_back(trial.merit_of(query, row));
+  }
+
+  const FittedFrame<T> fitted(problem, {0, rows}, Grid{});
+  const auto frame_arrays = to_device(device, fitted.arrays());
+  const Frame<T> frame = fitted.over(frame_arrays.data());
+  const auto status = to_device<StageStatus>(device, std::vector<StageStatus>(1));
+  const auto gallery = to_device<T>(device, problem.gallery.to_vector<T>());
+  RowCodes row_codes(device, rows, dims, frame.term_count());
+  row_codes.encode(frame, RowsView<T>{gallery.data(), nullptr, 0, rows}, 0, status.data());
+  const auto gpu_values = to_device<double>(device, values);
+  const auto gpu_squares = to_device<double>(device, squares);
+  QueryCodes query_codes(device, count, dims);
+  query_codes.encode(
+      frame, {problem.metric, static_cast<int>(dims), count, round_up(dims, kPartialSums), kNone,
+              gpu_values.data(), gpu_squares.data()});
+
+  const auto gpu_bars = to_device<double>(device, bars);
+  const auto counts = to_device<unsigned>(device, std::vector<unsigned>(count));
+  const DeviceArray<Entry> candidates(device, count * rows);
+  device.zero(candidates.bytes());
+  row_codes.screen(
+      0, query_codes,
+      {count, 0, rows, nullptr, candidates.data(), counts.data(), gpu_bars.data(), status.data()},
+      {.end = static_cast<unsigned>(ceil_div(rows, kTileRows))});
+  const auto found = device.download(candidates.data(), candidates.size());
+  const auto found_counts = device.download(counts.data(), count);
+  std::vector<std::set<Index>> passing(count);
+  for (int pair = 0; pair < count; ++pair) {
+    for (const Entry& entry : std::span(found).subspan(pair * rows, found_counts[pair]))
+      passing[pair].insert(entry.row & UINT32_MAX);
+  }
+  return passing;
+}
+
+TEST_F(GpuScreen, PassesEveryRowThatReachesTheBar) {
+  cuda::Device device = open();
+  for_each_trial(90, [&](std::uint64_t seed, const Trial& singles, const Trial& doubles) {
+    // The first two have the largest products. The counts reach each size of query block.
+    std::vector<Pair> pairs{{0, 5}, {1, 6}};
+    std::mt19937_64 random(seed);
+    for (const auto count = std::array{16U, 16U, 16U, 40U, 70U}[random() % 5];
+         pairs.size() < count;) {
+      pairs.push_back({static_cast<Index>(random() % kTrialQueries),
+                       static_cast<Index>(random() % kTrialRows)});
+    }
+    const auto check = [&](const Trial& trial, const std::vector<std::set<Index>>& passing) {
+      for (std::size_t i = 0; i < pairs.size(); ++i) {
+        const double bar = trial.merit_of(pairs[i].query, pairs[i].row);
+        for (Index row = 0; row < kTrialRows; ++row) {
+          ASSERT_TRUE(passing[i].contains(row) || trial.merit_of(pairs[i].query, row) < bar)
+              << "query " << pairs[i].query << ", row " << row;
+        }
+      }
+    };
+    check(singles, passing_rows<float>(device, singles, pairs));
+    check(doubles, passing_rows<double>(device, doubles, pairs));
+  });
+}
+
+TEST_F(GpuScreen, StaysSelectiveUnderAnOffsetOrADominantAxis) {
+  cuda::Device device = open();
+  for (const char* name : {"normal", "large offset", "dominant axis"}) {
+    for (const int metric : {0, 2}) {
+      const Trial trial{random_matrix(2000, 64, 1, style(name)),
+                        random_matrix(1, 64, 2, style(name)), metric};
+      const Index tenth =
+          reference_ranking(kMetrics[metric], trial.queries.row(0), trial.gallery)[9].second;
+      const auto passing = passing_rows<float>(device, trial, {{0, tenth}}).front();
+      EXPECT_GE(passing.size(), 10) << name << " " << metric;
+      EXPECT_LE(passing.size(), 30) << name << " " << metric;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace shardrun::test::screen_test
