@@ -34,7 +34,7 @@ list(GET architectures 0 least_architecture)
 
 # It is shared, not a plain module, so that a user's own CUDA job can link it.
 add_library(shardrun_cuda SHARED ${cuda_sources})
-set_target_properties(shardrun_cuda PROPERTIES EXPORT_NAME cuda)
+set_target_properties(shardrun_cuda PROPERTIES EXPORT_NAME cuda UNITY_BUILD OFF)
 target_compile_options(shardrun_cuda PUBLIC
   "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--expt-relaxed-constexpr;--extended-lambda;-Xcompiler=-ffp-contract=off>")
 # Under nvcc, fmt 9 turns constexpr off in some functions and still needs it in others.

@@ -1,6 +1,6 @@
 """Rewrite CMake's compile commands for clang-tidy.
 
-Nearly all of its time goes on the libraries' headers, so each target's sources are joined into
+Nearly all of its time goes on the libraries' headers, so each target's C++ sources are joined into
 one file that reads them once. Their private names must therefore differ within a namespace.
 """
 
@@ -10,6 +10,25 @@ from collections import defaultdict
 from pathlib import Path
 
 GCC_ONLY_FLAGS = ("-fno-tree-pre", "-fno-tree-ter", "-Wno-restrict")
+# Kernels work out offsets in 32 bits where those suffice, because a GPU has no wider multiplier.
+CUDA_SETTINGS = """InheritParentConfig: true
+Checks: -bugprone-implicit-widening-of-multiplication-result
+"""
+
+
+def cuda_flags(words: list[str], folder: Path) -> list[str]:
+    """Clang's options in place of nvcc's."""
+    toolkit = Path(words[0]).resolve().parents[1]
+    # Clang 19 includes this header, which CUDA 13 has dropped.
+    (folder / "texture_fetch_functions.h").touch()
+    (folder / ".clang-tidy").write_text(CUDA_SETTINGS)
+    paths = [word.replace("=", "", 1) for word in words if word.startswith("-isystem")]
+    return [
+        *("clang++", "-std=c++20", "--cuda-host-only", f"--cuda-path={toolkit}", "-nocudalib"),
+        *("-Wno-unknown-cuda-version", f"-isystem{toolkit}/include/cccl", f"-idirafter{folder}"),
+        *(word for word in words if word.startswith(("-D", "-I"))),
+        *paths,
+    ]
 
 
 def main(source: Path, target: Path) -> None:
@@ -17,22 +36,22 @@ def main(source: Path, target: Path) -> None:
     for entry in json.loads(source.read_text()):
         flags, output = entry["command"].split(" -o ")
         name = Path(output.split(".dir/")[0]).name
-        # The CUDA sources are linted as the tests build them, for the host.
-        if name == "shardrun_cuda":
-            continue
+        if entry["file"].endswith(".cu"):
+            name = f"cuda/{name}{len(groups)}.cu"
         # Highway includes such a file again for each SIMD target.
-        if "foreach_target.h" in Path(entry["file"]).read_text():
-            name += str(len(groups))
+        elif "foreach_target.h" in Path(entry["file"]).read_text():
+            name += f"{len(groups)}.cpp"
+        else:
+            name += ".cpp"
         groups[name].append(entry | {"command": flags})
 
-    target.parent.mkdir(exist_ok=True)
     commands = []
     for name, entries in groups.items():
-        joined = target.parent.resolve() / f"{name}.cpp"
+        joined = target.parent.resolve() / name
+        joined.parent.mkdir(parents=True, exist_ok=True)
         joined.write_text("".join(f'#include "{entry["file"]}"  // NOLINT\n' for entry in entries))
-        flags = " ".join(
-            word for word in entries[0]["command"].split(" ") if word not in GCC_ONLY_FLAGS
-        )
+        words = [word for word in entries[0]["command"].split(" ") if word not in GCC_ONLY_FLAGS]
+        flags = " ".join(cuda_flags(words, joined.parent) if joined.suffix == ".cu" else words)
         commands.append(entries[0] | {"command": f"{flags} -c {joined}", "file": str(joined)})
     target.write_text(json.dumps(commands))
 

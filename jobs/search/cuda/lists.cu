@@ -148,8 +148,9 @@ __global__ void pack_kernel(Lists lists, Stage stage, Match* matches, Index* sta
 
 /// Many queries fill the GPU with a warp each, and have few candidates unless K is large.
 int threads_for(const Lists& lists) {
+  const Index most = lists.keep + lists.capacity;
   const auto wanted =
-      static_cast<std::uint64_t>(std::max<Index>(8 * kKiB / lists.queries, lists.keep));
+      static_cast<std::uint64_t>(std::clamp(8 * kKiB / lists.queries, lists.keep, most));
   return static_cast<int>(
       std::clamp<std::uint64_t>(std::bit_ceil(wanted), kWarpSize, kMostThreads));
 }
@@ -157,7 +158,7 @@ int threads_for(const Lists& lists) {
 }  // namespace
 
 void reset_lists(cuda::Device& device, const Lists& lists, double least_merit, int seed_groups) {
-  const Index each = std::max<Index>({lists.keep, seed_groups, 1});
+  const Index each = std::max({lists.keep, Index{seed_groups}, Index{1}});
   cuda::for_each(device, lists.queries * each, [=] __device__(Index i) {
     const Index query = i / each;
     const Index place = i - query * each;

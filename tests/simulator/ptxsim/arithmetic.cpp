@@ -82,7 +82,7 @@ Step decode_real(const Instruction& in) {
     return reals<T, 2>(in, [](T sign, T size) { return std::copysign(size, sign); });
   if (name == "min" || name == "max") {
     return reals<T, 2>(in, [is_max = name == "max", keeps_nan = in.has("NaN")](T a, T b) {
-      if (a != a || b != b) return keeps_nan ? a + b : a != a ? b : a;
+      if (std::isnan(a) || std::isnan(b)) return keeps_nan ? a + b : std::isnan(a) ? b : a;
       return (a == b ? std::signbit(a) : a < b) == is_max ? b : a;
     });
   }
@@ -110,12 +110,12 @@ Step decode_real(const Instruction& in) {
 
 Step decode_comparison(const Instruction& in) {
   // The outcomes that satisfy it: less 1, equal 2, greater 4, unordered 8.
-  static const std::map<std::string, int> kOutcomes{
+  static const std::map<std::string, int> outcomes_of{
       {"lt", 1},   {"eq", 2},   {"le", 3},  {"gt", 4},   {"ne", 5},   {"ge", 6},
       {"num", 7},  {"nan", 8},  {"ltu", 9}, {"equ", 10}, {"leu", 11}, {"gtu", 12},
       {"neu", 13}, {"geu", 14}, {"lo", 1},  {"ls", 3},   {"hi", 4},   {"hs", 6}};
   const Type type = in.types.back();
-  const auto holds = [wanted = kOutcomes.at(in.modifiers[0])](auto a, auto b) {
+  const auto holds = [wanted = outcomes_of.at(in.modifiers[0])](auto a, auto b) {
     return (wanted & (a < b ? 1 : a == b ? 2 : a > b ? 4 : 8)) != 0;
   };
   Step compare;
@@ -188,7 +188,7 @@ Step decode_conversion(const Instruction& in) {
     return raw<1>(in, [](Word a) { return static_cast<float>(as<double>(a)); });
   }
   const bool to_whole = in.has("rni") || in.has("rzi") || in.has("rmi") || in.has("rpi");
-  const long double end = std::ldexp(1.0L, to.bits - (to.kind == 's'));
+  const long double end = std::ldexp(1.0L, to.bits - static_cast<int>(to.kind == 's'));
   return raw<1>(in, [=](Word a) -> Word {
     long double value = flushes ? flush(as<float>(a)) : read_number(from, a);
     if (to_whole) value = std::rint(value);

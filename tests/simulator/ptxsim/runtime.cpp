@@ -41,7 +41,7 @@ namespace {
 constexpr int kMostSharedBytes = 227 << 10;
 
 long setting(const char* name, long otherwise) {
-  return std::getenv(name) ? std::atol(std::getenv(name)) : otherwise;
+  return (std::getenv(name) != nullptr) ? std::atol(std::getenv(name)) : otherwise;
 }
 long architecture() {
   return setting("PTXSIM_ARCH", 90);
@@ -99,7 +99,7 @@ void log(const char* event, const Fields&... fields) {
       std::getenv("PTXSIM_LOG") ? std::fopen(std::getenv("PTXSIM_LOG"), "a") : nullptr;
   if (file == nullptr) return;
   std::ostringstream line;
-  line << "{\"event\": \"" << event << '"';
+  line << R"({"event": ")" << event << '"';
   ((line << ", \"" << fields.first << "\": " << fields.second), ...);
   std::fprintf(file, "%s}\n", line.str().c_str()), std::fflush(file);
 }
@@ -121,7 +121,8 @@ Module& module_of(Binary& binary) {
     const Word packed = field(entry + 16, 4);
     binary.architecture = target;
     text = packed == 0 ? std::string(body) : std::string(field(entry + 56, 8), 0);
-    if (packed != 0 && ZSTD_isError(ZSTD_decompress(text.data(), text.size(), body, packed)))
+    if (packed != 0 &&
+        (ZSTD_isError(ZSTD_decompress(text.data(), text.size(), body, packed)) != 0u))
       die("compile with -Xfatbin=-compress=false");
   }
   if (text.empty()) die("no PTX for this GPU: compile for a virtual architecture too");
@@ -194,23 +195,25 @@ cudaError_t copy_rows(void* to, std::size_t to_pitch, const void* from, std::siz
   const std::size_t to_size = (height - 1) * to_pitch + width,
                     from_size = (height - 1) * from_pitch + width;
   const Allocation *target = find(to, 1), *source = find(from, 1);
-  const bool to_device = target && !target->is_host, from_device = source && !source->is_host;
-  if (kind != cudaMemcpyDefault && kind != to_device + 2 * from_device)
+  const bool to_device = (target != nullptr) && !target->is_host,
+             from_device = (source != nullptr) && !source->is_host;
+  if (kind != cudaMemcpyDefault &&
+      kind != static_cast<int>(to_device) + 2 * static_cast<int>(from_device))
     die("a copy's pointers do not match its direction");
-  log(to_device == from_device ? "copy"
-      : !target || !source     ? "pageable_copy"
-                               : "pinned_copy",
+  log(to_device == from_device                     ? "copy"
+      : (target == nullptr) || (source == nullptr) ? "pageable_copy"
+                                                   : "pinned_copy",
       std::pair("bytes", width * height), std::pair("up", to_device));
   const auto* bytes = static_cast<const std::byte*>(from);
-  const auto staged =
-      std::make_shared<std::vector<std::byte>>(bytes, source ? bytes : bytes + from_size);
+  const auto staged = std::make_shared<std::vector<std::byte>>(
+      bytes, (source != nullptr) ? bytes : bytes + from_size);
   enqueue(stream, [=] {
     std::byte* out = target ? view(to, to_size) : static_cast<std::byte*>(to);
     const std::byte* in = source ? view(from, from_size) : staged->data();
     for (std::size_t row = 0; row < height; ++row)
       std::memmove(out + row * to_pitch, in + row * from_pitch, width);
   });
-  return target ? cudaSuccess : wait_for(stream);
+  return (target != nullptr) ? cudaSuccess : wait_for(stream);
 }
 
 }  // namespace
@@ -236,6 +239,8 @@ const Allocation& allocate(std::size_t size) {
 
 using namespace ptxsim;
 
+// The names are CUDA's, and device addresses are numbers here.
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming, *-no-int-to-ptr)
 extern "C" {
 
 /// For stand-ins of cuBLAS, NCCL and the like: the host's view of device memory, once the
@@ -503,11 +508,11 @@ cudaError_t cudaHostGetDevicePointer(void** device, void* host, unsigned) {
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* data) {
   const auto held = lock();
   const Allocation* found = find(data, 1);
-  *attributes = {!found           ? cudaMemoryTypeUnregistered
-                 : found->is_host ? cudaMemoryTypeHost
-                                  : cudaMemoryTypeDevice,
+  *attributes = {(found == nullptr) ? cudaMemoryTypeUnregistered
+                 : found->is_host   ? cudaMemoryTypeHost
+                                    : cudaMemoryTypeDevice,
                  current_device};
-  if (found) attributes->devicePointer = const_cast<void*>(data);
+  if (found != nullptr) attributes->devicePointer = const_cast<void*>(data);
   return cudaSuccess;
 }
 
@@ -541,8 +546,9 @@ cudaError_t cudaMemset(void* data, int value, std::size_t size) {
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   const auto held = lock();
-  return *stream = flags & cudaStreamNonBlocking ? state().streams.emplace_back(new CUstream_st)
-                                                 : state().streams[0],
+  return *stream = ((flags & cudaStreamNonBlocking) != 0u)
+                       ? state().streams.emplace_back(new CUstream_st)
+                       : state().streams[0],
          cudaSuccess;
 }
 cudaError_t cudaStreamCreate(cudaStream_t* stream) {
@@ -593,3 +599,4 @@ cudaError_t cudaStreamWaitEvent(cudaStream_t stream, cudaEvent_t event, unsigned
 }
 
 }  // extern "C"
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming, *-no-int-to-ptr)
