@@ -4,46 +4,25 @@
 
 #include "gaussian/engine.hpp"
 #include "gaussian/kernel.hpp"
+#include "gaussian/single.hpp"
 #include "shardrun/buffer.hpp"
 #include "shardrun/elementary.hpp"
 
 namespace shardrun::gaussian {
 namespace {
 
-/// Whether float32 keeps `loglik` to 1e-5·(D + Mahalanobis²). docs/gaussian.md derives it.
-struct SingleTest {
-  double dims;
-  double gain = std::pow((2 + std::sqrt(dims) / 2) * 0x1p-24 / 1e-5, 2);
-
-  [[nodiscard]] bool holds(double distance, double size) const {
-    // NaN and infinity fail it.
-    return gain * distance * size - (dims + distance) * (dims + distance) <= 0;
-  }
-};
+/// Of u and of W, to float32.
+constexpr double kFloatRoundings = 2;
 
 /// A component in float32.
-struct Narrowed {
-  std::vector<float> mean;
-  std::vector<float> scale;
-  std::vector<float> rest;
+struct Narrowed : SingleAxes {
   const float* whitening = nullptr;
 };
 
-/// Nothing, if float32 would fail most of the component's own points.
 std::optional<Narrowed> narrowed(const Component& component, float* whitening) {
-  const auto dims = static_cast<double>(component.mean.size());
-  if (!SingleTest{dims}.holds(dims, 2 * component.typical_size)) return std::nullopt;
-  Narrowed narrow;
-  for (std::size_t j = 0; j < component.mean.size(); ++j) {
-    const double scale = std::abs(component.scale[j]);
-    if (std::abs(component.mean[j]) > 1e30 || scale > 1e30 || (scale < 1e-30 && scale > 0))
-      return std::nullopt;
-    narrow.mean.push_back(static_cast<float>(component.mean[j]));
-    narrow.scale.push_back(static_cast<float>(component.scale[j]));
-    narrow.rest.push_back(
-        static_cast<float>((component.mean[j] - narrow.mean[j]) * component.scale[j]));
-  }
-  if (!component.whitening.empty()) narrow.whitening = whitening;
+  auto axes = single_axes(component, SingleTest(std::ssize(component.mean), kFloatRoundings));
+  if (!axes) return std::nullopt;
+  Narrowed narrow{std::move(*axes), component.whitening.empty() ? nullptr : whitening};
   // Tiny entries add nothing, and their subnormal products are slow.
   for (const double entry : component.whitening)
     *whitening++ = std::abs(entry) < 1e-15 ? 0 : static_cast<float>(entry);
@@ -220,7 +199,7 @@ class Scorer {
 
   const Problem& problem_;
   Bands bands_;
-  SingleTest test_{static_cast<double>(bands_.dims)};
+  SingleTest test_{bands_.dims, kFloatRoundings};
   Index length_;
   Buffer<Stored> strips_;
   Buffer<double> wide_strips_;

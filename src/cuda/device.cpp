@@ -104,6 +104,18 @@ Transfer Device::begin_download(std::span<const std::byte> from, Chunks drain) c
           std::move(drain)};
 }
 
+Transfer Device::begin_download(const std::byte* from, std::vector<Delivery> deliveries) const {
+  const std::span all(from, deliveries.back().end());
+  return begin_download(all, [deliveries = std::move(deliveries)](Index offset, auto bytes) {
+    for (const Delivery& delivery : deliveries) {
+      const Index begin = std::max(offset, delivery.offset);
+      const Index end = std::min(offset + std::ssize(bytes), delivery.end());
+      if (begin < end)
+        std::copy_n(&bytes[begin - offset], end - begin, &delivery.to[begin - delivery.offset]);
+    }
+  });
+}
+
 void Device::upload_bytes(std::span<const std::byte> bytes, std::byte* to) const {
   const Chunks fill = [=](Index offset, std::span<std::byte> some) {
     std::copy_n(&bytes[offset], some.size(), some.data());

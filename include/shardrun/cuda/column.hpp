@@ -11,13 +11,25 @@ namespace shardrun::cuda {
 template <class T>
 class Column {
  public:
-  /// `elements` gives at most `window` at once.
+  /// `elements` gives at most `window` at once of those that do not stay.
   Column(Device& device, const Array& array, Range shard, Index window, Index budget)
       : width_(std::is_same_v<T, std::byte> ? array.dtype().bytes : 1),
+        window_(window),
         kept_(kept_of(shard, window, budget / (width_ * kBytes<T>))),
         values_(device, kept_.size() * width_),
         feed_(device, array, {kept_.end, shard.end}, window) {
     feed_.copy(kept_, values_.data());
+  }
+
+  /// Calls `visit` on consecutive pieces of `range` that `elements` can give: long ones, in whole
+  /// windows, as far as they stay on the card, and then one window at a time.
+  template <class Visit>
+  void for_pieces_of(Range range, const Visit& visit) const {
+    const Index kept = std::max<Index>(kept_.end - range.begin, 0);
+    const Index middle =
+        range.end <= kept_.end ? range.end : range.begin + kept / window_ * window_;
+    for_pieces({range.begin, middle}, round_up(kLongestPiece, window_), visit);
+    for_pieces({middle, range.end}, window_, visit);
   }
 
   /// On the card, until the next call.
@@ -27,12 +39,16 @@ class Column {
   }
 
  private:
+  /// Kernels count within a piece in 32 bits.
+  static constexpr Index kLongestPiece = Index{1} << 29;
+
   static Range kept_of(Range shard, Index window, Index room) {
     if (shard.size() <= room) return shard;
     return {shard.begin, shard.begin + std::max<Index>(room - 2 * window, 0)};
   }
 
   Index width_;
+  Index window_;
   Range kept_;
   DeviceArray<T> values_;
   Feed<T> feed_;

@@ -49,6 +49,14 @@ struct Matrix {
 /// threads, beside the caller.
 using Chunks = std::function<void(Index offset, std::span<std::byte> bytes)>;
 
+/// Where the bytes of a download from `offset` on go.
+struct Delivery {
+  Index offset;
+  std::span<std::byte> to;
+
+  [[nodiscard]] Index end() const { return offset + std::ssize(to); }
+};
+
 /// An upload or a download under way. Dropping it abandons it.
 class Transfer {
  public:
@@ -104,6 +112,10 @@ class Device final : public Gpu {
                             std::copy(bytes.begin(), bytes.end(), &to[offset]);
                           });
   }
+
+  /// One download for several places on the host. The deliveries are in order of offset.
+  [[nodiscard]] Transfer begin_download(const std::byte* from,
+                                        std::vector<Delivery> deliveries) const;
 
   /// Waits for the values, and so for the stream's work so far, unless there are none.
   template <class T>
@@ -188,6 +200,28 @@ class DeviceArray {
 
   std::unique_ptr<std::byte, Release> bytes_{nullptr, Release{nullptr, 0}};
   Index size_ = 0;
+};
+
+/// Host memory that the stream copies from and to while the host goes on.
+class PinnedBuffer {
+ public:
+  PinnedBuffer(Device& device, Index bytes);
+
+  /// Waits until the last copy is done.
+  template <class T>
+  [[nodiscard]] T* data() const {
+    return static_cast<T*>(when_free());
+  }
+  /// These enqueue a copy of the buffer's first bytes.
+  void send(std::span<std::byte> to) const;
+  void fetch(std::span<const std::byte> from) const;
+
+ private:
+  struct State;
+
+  [[nodiscard]] void* when_free() const;
+
+  std::shared_ptr<State> state_;
 };
 
 template <class T>

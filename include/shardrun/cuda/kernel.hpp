@@ -83,6 +83,13 @@ __device__ T warp_inclusive_sum(T value) {
   return value;
 }
 
+/// What one lane reads with its widest load.
+template <class T>
+struct alignas(16) Packet {
+  static constexpr int kSize = 16 / sizeof(T);
+  T at[kSize];
+};
+
 /// These are atomic. `add_to` returns the earlier value.
 __device__ inline Index add_to(Index& sum, Index term) {
   return static_cast<Index>(atomicAdd(reinterpret_cast<unsigned long long*>(&sum), term));

@@ -4,6 +4,9 @@
 #include <cstdint>
 
 #include "search/score.hpp"
+#ifdef __CUDACC__
+#include "shardrun/cuda/quads.hpp"
+#endif
 
 namespace shardrun::search {
 
@@ -31,42 +34,14 @@ struct QueriesView {
 
 #ifdef __CUDACC__
 
-/// Four neighbouring lanes share a row, and each takes four of every 16 dimensions. That is the
-/// layout of the tensor cores' operands, and it gives each lane four of the score's partial sums.
-inline constexpr int kLanesPerRow = 4;
-inline constexpr int kRowsAtOnce = 8;
-
-__device__ inline int row_in_warp() {
-  return static_cast<int>(threadIdx.x / kLanesPerRow % kRowsAtOnce);
-}
-__device__ inline int lane_in_row() {
-  return static_cast<int>(threadIdx.x % kLanesPerRow);
-}
-
-template <class T>
-struct alignas(16) Quad {
-  T at[4];
-};
-
-/// Whether rows of this length all start on a 16-byte boundary.
-template <class T>
-__device__ bool has_aligned_rows(int dims) {
-  return dims * sizeof(T) % 16 == 0;
-}
-
-template <class T>
-__device__ Quad<T> load_aligned(const T* values) {
-  return *reinterpret_cast<const Quad<T>*>(values);
-}
-
-/// At any alignment, with zeros past the row's end.
-template <class T>
-__device__ Quad<T> load_padded(const T* row, int first, int dims) {
-  Quad<T> quad;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) quad.at[i] = first + i < dims ? row[first + i] : 0;
-  return quad;
-}
+using cuda::has_aligned_rows;
+using cuda::kLanesPerRow;
+using cuda::kRowsAtOnce;
+using cuda::lane_in_row;
+using cuda::load_aligned;
+using cuda::load_padded;
+using cuda::Quad;
+using cuda::row_in_warp;
 
 /// The larger size of the two, or NaN if either is.
 template <class T>
