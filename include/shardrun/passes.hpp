@@ -90,8 +90,6 @@ T fold_count(Context& context, T count) {
   return sum.empty() ? 0 : sum.front();
 }
 
-namespace detail {
-
 /// The value of blocks [first, first + span), where span is a power of two that divides first.
 template <class T>
 struct Subtree {
@@ -105,10 +103,28 @@ struct Subtree {
   }
 };
 
+/// In order of lane, and then of blocks.
+template <class T>
+using Subtrees = std::vector<Subtree<T>>;
+
+/// One subtree for each of `values`, which are [block][lane] from block `first`.
+template <class T>
+Subtrees<T> leaves_of(const std::vector<T>& values, Index first, Index lanes) {
+  const Index count = std::ssize(values) / lanes;
+  Subtrees<T> leaves(values.size());
+  for (Index lane = 0; lane < lanes; ++lane) {
+    for (Index i = 0; i < count; ++i)
+      leaves[lane * count + i] = {lane, first + i, 1, values[i * lanes + lane]};
+  }
+  return leaves;
+}
+
+namespace detail {
+
 /// Adds `more` to `trees`, both in order, and joins siblings as they become whole.
 template <class T, class Combine>
-void grow(std::vector<Subtree<T>>& trees, const std::vector<Subtree<T>>& more, Combine& combine) {
-  std::vector<Subtree<T>> all(trees.size() + more.size());
+void grow(Subtrees<T>& trees, const Subtrees<T>& more, Combine& combine) {
+  Subtrees<T> all(trees.size() + more.size());
   std::merge(trees.begin(), trees.end(), more.begin(), more.end(), all.begin());
   trees.clear();
   for (Subtree<T> next : all) {
@@ -125,31 +141,19 @@ void grow(std::vector<Subtree<T>>& trees, const std::vector<Subtree<T>>& more, C
 
 }  // namespace detail
 
-/// `lanes` folds that round, such as float sums. Each follows one binary tree over the global block
-/// numbers, so its bits do not depend on ranks, threads or resumption. `evaluate(indices, values)`
-/// fills [block][lane] for up to `window` indices, and `combine(left, right)` joins two values.
-/// The results are on the root; with no blocks they are T(). The fold then forgets them, so a job
-/// that goes on to another sweep keeps its own note of having finished this one.
+/// `fold_tree`, for a job that joins some of the blocks itself. `evaluate(indices, add)` calls
+/// `add(subtrees)` until those cover the indices.
 template <class T, class Evaluate, class Combine>
-std::vector<T> fold_tree(Context& context, const std::string& name, const Blocks& blocks,
-                         Index lanes, Index window, Evaluate&& evaluate, Combine&& combine) {
-  using Trees = std::vector<detail::Subtree<T>>;
-  const auto join = [&](Trees& into, const Trees& other) { detail::grow(into, other, combine); };
-  Trees& finished = context.state<detail::Subtree<T>>(name);
+std::vector<T> fold_subtrees(Context& context, const std::string& name, const Blocks& blocks,
+                             Index lanes, Evaluate&& evaluate, Combine&& combine) {
+  const auto join = [&](Subtrees<T>& into, const Subtrees<T>& other) {
+    detail::grow(into, other, combine);
+  };
+  Subtrees<T>& finished = context.state<Subtree<T>>(name);
   sweep(context, name, blocks, [&](Range slice) {
-    Trees trees;
-    for_pieces(slice, window, [&](Range indices) {
-      const Index count = ceil_div(indices.size(), blocks.block_length);
-      std::vector<T> values(count * lanes);
-      evaluate(indices, std::span(values));
-      Trees leaves(values.size());
-      for (Index lane = 0; lane < lanes; ++lane) {
-        for (Index i = 0; i < count; ++i) {
-          leaves[lane * count + i] = {lane, indices.begin / blocks.block_length + i, 1,
-                                      values[i * lanes + lane]};
-        }
-      }
-      join(trees, leaves);
+    Subtrees<T> trees;
+    evaluate(slice, [&](const Subtrees<T>& more) {
+      join(trees, more);
       context.poll();
     });
     join(finished, fold_exact(context, std::move(trees), join));
@@ -162,6 +166,24 @@ std::vector<T> fold_tree(Context& context, const std::string& name, const Blocks
   finished.clear();
   context.restart(name);
   return results;
+}
+
+/// `lanes` folds that round, such as float sums. Each follows one binary tree over the global block
+/// numbers, so its bits do not depend on ranks, threads or resumption. `evaluate(indices, values)`
+/// fills [block][lane] for up to `window` indices, and `combine(left, right)` joins two values.
+/// The results are on the root; with no blocks they are T(). The fold then forgets them, so a job
+/// that goes on to another sweep keeps its own note of having finished this one.
+template <class T, class Evaluate, class Combine>
+std::vector<T> fold_tree(Context& context, const std::string& name, const Blocks& blocks,
+                         Index lanes, Index window, Evaluate&& evaluate, Combine&& combine) {
+  const auto by_windows = [&](Range slice, const auto& add) {
+    for_pieces(slice, window, [&](Range indices) {
+      std::vector<T> values(ceil_div(indices.size(), blocks.block_length) * lanes);
+      evaluate(indices, std::span(values));
+      if (lanes > 0) add(leaves_of(values, indices.begin / blocks.block_length, lanes));
+    });
+  };
+  return fold_subtrees<T>(context, name, blocks, lanes, by_windows, combine);
 }
 
 }  // namespace shardrun

@@ -61,7 +61,7 @@ struct Network {
   }
 };
 
-/// The angles before a step, in whole groups.
+/// The angles before a step, in whole groups. The three arrays follow one another.
 struct Population {
   /// For circular distances they are within ±π.
   const double* angles;

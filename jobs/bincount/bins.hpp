@@ -63,9 +63,13 @@ struct alignas(32) WeightSum {
             join(pieces.at[2], 40, pieces.at[3])};
   }
 
-  static SHARDRUN_INLINE WeightSum of(double weight) {
+  static SHARDRUN_INLINE int place_of(double weight) {
     const auto exponent = static_cast<int>(std::bit_cast<std::uint64_t>(weight) >> 52U & 0x7FFU);
-    const int place = (exponent + kExponentShift) / kDigitBits;
+    return (exponent + kExponentShift) / kDigitBits;
+  }
+
+  static SHARDRUN_INLINE WeightSum of(double weight) {
+    const int place = place_of(weight);
     return of(split(weight * half_scale(kUnitPlace - place) * half_scale(kUnitPlace - place)),
               place);
   }

@@ -1,4 +1,7 @@
-// The CUDA backend: integer atomics, which give the same bits in any order.
+// The CUDA backend: integer atomics, which give the same bits in any order. A thread block keeps
+// the low bins in shared memory, and adds to the others where they lie.
+//
+// Counts take one pass. Weights take two, since a bin's place must be known before it is added to.
 #include <cfloat>
 
 #include "bincount/problem.hpp"
@@ -9,112 +12,161 @@ namespace shardrun::bincount {
 namespace {
 
 using cuda::DeviceArray;
+using cuda::Packet;
 
-/// A small table is copied until it has this many places, so that threads seldom meet at one.
-constexpr Index kSpreadPlaces = 256 * kKiB;
+constexpr int kThreads = 512;
+constexpr int kPacketsInFlight = 4;
+/// Small enough for a multiprocessor to run several blocks.
+constexpr Index kSharedBytes = 48 * kKiB;
 
-/// A WeightSum's digits, in pieces of 27 bits that 64-bit atomics can add.
-struct Pieces {
-  static constexpr int kBits = 27;
-  static constexpr int kPerDigit = 3;
-  Index place;
-  Index sums[2 * kPerDigit];
-};
+// A tally adds a row to a `Local` bin in shared memory, which starts as zero, or to a bin of the
+// table. `flush` adds the former to the latter, and `is_used` says whether a row has reached it.
 
-/// Each thread takes a few rows, a grid apart, and reports the bins that they need.
-template <class T>
-struct Survey {
-  static constexpr Index kRowsEach = 64;
-  const T* values;
-  const double* weights;
-  Index count;
-  Index limit;
-  /// Past `limit` if a row is bad.
-  Index* bins_needed;
-
-  __device__ void operator()(Index thread) const {
-    Index needed = 0;
-    for (Index i = thread; i < count; i += ceil_div(count, kRowsEach)) {
-      const Index bin = bin_of(values[i], limit);
-      const bool is_bad = bin < 0 || (weights != nullptr && !(std::fabs(weights[i]) <= DBL_MAX));
-      if (is_bad || bin >= needed) needed = is_bad ? limit + 1 : bin + 1;
-    }
-    cuda::raise_to(*bins_needed, needed);
-  }
-};
-
-/// Where a row's bin lies in the copied table.
-template <class T>
-struct Places {
-  const T* values;
-  Index bins;
-  /// A power of two.
-  Index copies;
-
-  __device__ Index operator()(Index row) const {
-    return (row & (copies - 1)) * bins + static_cast<Index>(values[row]);
-  }
-};
-
-template <class T>
-struct Count {
-  Places<T> place;
+struct CountRows {
+  using Local = unsigned;
   Index* table;
-  __device__ void operator()(Index row) const { cuda::add_to(table[place(row)], 1); }
+
+  __device__ static bool accepts(unsigned /*row*/) { return true; }
+  __device__ static bool is_used(Local local) { return local > 0; }
+  __device__ static void add(Local& local, int /*bin*/, unsigned /*row*/) { atomicAdd(&local, 1U); }
+  __device__ void add(Index bin, unsigned /*row*/) const { cuda::add_to(table[bin], 1); }
+  __device__ void flush(Local local, int bin) const { cuda::add_to(table[bin], local); }
 };
 
-/// The first round finds each bin's highest digit, and the second adds.
-template <class T>
-struct Weigh {
-  Places<T> place;
+/// Finds each bin's highest place, plus one.
+struct FindPlaces {
+  using Local = int;
   const double* weights;
-  Pieces* table;
-  bool adds;
+  int* places;
 
-  __device__ void operator()(Index row) const {
-    const WeightSum weight = WeightSum::of(weights[row]);
-    Pieces& bin = table[place(row)];
-    if (!adds) return cuda::raise_to(bin.place, weight.place());
-    WeightSum aligned{bin.place, 0};
-    aligned += weight;
-    for (int digit = 0; digit < 2; ++digit) {
-      Wide rest = digit == 0 ? aligned.high >> WeightSum::kPlaceBits : aligned.low;
-      for (int i = 0; i < Pieces::kPerDigit && rest != 0; ++i, rest >>= Pieces::kBits) {
-        const bool is_last = i + 1 == Pieces::kPerDigit;
-        cuda::add_to(bin.sums[digit * Pieces::kPerDigit + i],
-                     static_cast<Index>(is_last ? rest : rest & ((1 << Pieces::kBits) - 1)));
-      }
-    }
+  __device__ static void raise(int& place, int least) {
+    if (*static_cast<volatile int*>(&place) < least) atomicMax(&place, least);
+  }
+  [[nodiscard]] __device__ bool accepts(unsigned row) const {
+    return fabs(weights[row]) <= DBL_MAX;
+  }
+  __device__ static bool is_used(Local local) { return local > 0; }
+  __device__ void add(Local& local, int /*bin*/, unsigned row) const {
+    raise(local, WeightSum::place_of(weights[row]) + 1);
+  }
+  __device__ void add(Index bin, unsigned row) const { add(places[bin], 0, row); }
+  __device__ void flush(Local local, int bin) const { raise(places[bin], local); }
+};
+
+/// Each addition passes on its own carry, so the sum is right whatever comes between.
+template <class Word>
+__device__ void add_atomically(Wide& sum, Wide term) {
+  auto rest = static_cast<UnsignedWide>(term);
+#pragma unroll
+  for (unsigned i = 0; i < sizeof(Wide) / sizeof(Word); ++i) {
+    const auto word = static_cast<Word>(rest);
+    rest >>= 8 * sizeof(Word);
+    if (word != 0 &&
+        static_cast<Word>(atomicAdd(reinterpret_cast<Word*>(&sum) + i, word) + word) < word)
+      ++rest;
+  }
+}
+
+struct AddWeights {
+  using Local = WeightSum;
+  const double* weights;
+  const int* places;
+  WeightSum* table;
+
+  template <class Word>
+  __device__ static void add_digits(WeightSum& sum, const WeightSum& term) {
+    add_atomically<Word>(sum.high, term.high - term.place());
+    add_atomically<Word>(sum.low, term.low);
+  }
+  [[nodiscard]] __device__ WeightSum aligned(Index bin, unsigned row) const {
+    return WeightSum{__ldg(places + bin) - 1, 0} += WeightSum::of(weights[row]);
+  }
+
+  __device__ static bool accepts(unsigned /*row*/) { return true; }
+  __device__ static bool is_used(const Local& local) { return (local.high | local.low) != 0; }
+  /// Shared memory has no native addition of 64 bits.
+  __device__ void add(Local& local, int bin, unsigned row) const {
+    add_digits<unsigned>(local, aligned(bin, row));
+  }
+  __device__ void add(Index bin, unsigned row) const {
+    add_digits<unsigned long long>(table[bin], aligned(bin, row));
+  }
+  __device__ void flush(const Local& local, int bin) const {
+    add_digits<unsigned long long>(table[bin], local);
   }
 };
 
-__device__ inline Index as_bin(Index count) {
-  return count;
-}
+template <class T>
+struct Rows {
+  const T* values;
+  unsigned count;
+  /// Only these bins are tallied, and those below `shared_bins` in shared memory.
+  Range bins;
+  int shared_bins;
+  Index limit;
+  /// Raised to the bins that the rows need, or past `limit` if one is bad.
+  Index* needed;
+};
 
-__device__ inline WeightSum as_bin(const Pieces& pieces) {
-  const auto digit = [](const Index* sums) {
-    return (Wide{sums[2]} * (1 << Pieces::kBits) + sums[1]) * (1 << Pieces::kBits) + sums[0];
+template <class T, class Tally>
+__global__ void __launch_bounds__(kThreads) tally_kernel(Rows<T> rows, Tally tally) {
+  using Local = typename Tally::Local;
+  extern __shared__ WeightSum shared[];
+  auto* locals = reinterpret_cast<Local*>(shared);
+  for (int bin = static_cast<int>(threadIdx.x); bin < rows.shared_bins; bin += kThreads)
+    locals[bin] = {};
+  __syncthreads();
+
+  Index needed = 0;
+  bool is_good = true;
+  const auto add = [&](T value, unsigned row) {
+    is_good = tally.accepts(row) && is_good;
+    const auto low = static_cast<int>(value);
+    if (static_cast<unsigned>(low) < static_cast<unsigned>(rows.shared_bins) && low == value)
+      return tally.add(locals[low], low, row);
+    const Index bin = bin_of(value, rows.limit);
+    needed = max(needed, bin < 0 ? rows.limit + 1 : bin + 1);
+    if (bin >= rows.bins.begin && bin < rows.bins.end) tally.add(bin, row);
   };
-  return {digit(pieces.sums) * (1 << WeightSum::kPlaceBits) + pieces.place,
-          digit(pieces.sums + Pieces::kPerDigit)};
-}
-
-__device__ inline WeightSum as_bin(const WeightSum& sum) {
-  return sum;
-}
-
-template <class Part, class Bin>
-struct AddCopies {
-  const Part* parts;
-  Index bins;
-  Index copies;
-  Bin* table;
-
-  __device__ void operator()(Index bin) const {
-    for (Index copy = 0; copy < copies; ++copy) table[bin] += as_bin(parts[copy * bins + bin]);
+  constexpr int kSize = Packet<T>::kSize;
+  // Adding a weight is long enough to hide the loads.
+  constexpr int kAhead = std::is_same_v<Tally, AddWeights> ? 1 : kPacketsInFlight;
+  constexpr unsigned kTile = kAhead * kThreads * kSize;
+  const unsigned whole = rows.count / kTile * kTile;
+  for (unsigned first = blockIdx.x * kTile + threadIdx.x * kSize; first < whole;
+       first += gridDim.x * kTile) {
+    Packet<T> packets[kAhead];
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i)
+      packets[i] = *reinterpret_cast<const Packet<T>*>(rows.values + first + i * kThreads * kSize);
+#pragma unroll
+    for (int i = 0; i < kAhead * kSize; ++i)
+      add(packets[i / kSize].at[i % kSize], first + i / kSize * kThreads * kSize + i % kSize);
   }
-};
+  for (unsigned row = whole + cuda::grid_thread(); row < rows.count; row += cuda::grid_threads())
+    add(rows.values[row], row);
+  __syncthreads();
+
+  for (int bin = static_cast<int>(threadIdx.x); bin < rows.shared_bins; bin += kThreads) {
+    if (!tally.is_used(locals[bin])) continue;
+    tally.flush(locals[bin], bin);
+    needed = max(needed, Index{bin} + 1);
+  }
+  needed = cuda::warp_max(is_good ? needed : rows.limit + 1);
+  if (cuda::lane_index() == 0) cuda::raise_to(*rows.needed, needed);
+}
+
+template <class Bin>
+void add_table(cuda::Device& device, const Bin* from, Index bins, Bin* into) {
+  cuda::for_each(device, bins, [=] __device__(Index bin) { into[bin] += from[bin]; });
+}
+
+/// Moves each bin up to its new place, which drops its lower digits.
+void align_table(cuda::Device& device, const int* places, Index bins, WeightSum* table) {
+  cuda::for_each(device, bins, [=] __device__(Index bin) {
+    if (places[bin] > 0) table[bin] += WeightSum{places[bin] - 1, 0};
+  });
+}
 
 template <class T, class Bin>
 class CudaEngine final : public Engine<Bin> {
@@ -123,82 +175,106 @@ class CudaEngine final : public Engine<Bin> {
       : context_(context),
         device_(cuda::device_of(context)),
         problem_(problem),
-        window_(context.window_length(problem.blocks(), 32)) {
+        needed_(device_, 1),
+        room_(std::min(problem.limit(), kSharedBytes / kBytes<int>)) {
     // The tables may take the other half.
-    const Index budget = context.resources().memory / (problem.weights ? 4 : 2);
+    const Index fit = (context.resources().memory / 2 - 8) / (kBytes<T> + (kIsWeighted ? 8 : 0));
+    const Index window = context.window_length(problem.blocks(), 32);
     const Range shard = context.shard(problem.blocks());
-    values_.emplace(device_, problem.values, shard, window_, budget);
-    if (problem.weights) weights_.emplace(device_, *problem.weights, shard, window_, budget);
+    values_.emplace(device_, problem.values, shard, window, fit * kBytes<T>);
+    if (problem.weights) weights_.emplace(device_, *problem.weights, shard, window, fit * 8);
   }
 
   std::vector<Bin> count(Range rows) override {
-    DeviceArray<Bin> table;
-    for_pieces(rows, window_, [&](Range some) {
-      count_window(some, table);
+    table_ = {};
+    places_ = {};
+    make_room(room_);
+    device_.zero(needed_.bytes());
+    Index bins = 0;
+    values_->for_pieces_of(rows, [&](Range some) {
+      bins = tally(some);
       context_.advance(static_cast<double>(some.size()));
       context_.poll();
     });
-    const auto bins = static_cast<Index>(context_.team().max(static_cast<double>(table.size())));
+
+    bins = static_cast<Index>(context_.team().max(static_cast<double>(bins)));
     if (bins == 0) return {};
-    extend(table, bins);
+    make_room(bins);
     const DeviceArray<Bin> received(device_, context_.team().size() > 1 ? bins : 0);
     context_.team().for_tree_rounds([&](int to, int from) {
-      device_.exchange(table.bytes(), to, received.bytes(), from);
-      if (from != Team::kNobody) add(received, 1, table);
+      device_.exchange(table_.bytes().first(bins * sizeof(Bin)), to, received.bytes(), from);
+      if (from != Team::kNobody) add_table(device_, received.data(), bins, table_.data());
     });
-    return device_.download(table.data(), context_.is_root() ? bins : 0);
+    return device_.download(table_.data(), context_.is_root() ? bins : 0);
   }
 
  private:
-  using Part = std::conditional_t<std::is_same_v<Bin, Index>, Index, Pieces>;
+  static constexpr bool kIsWeighted = std::is_same_v<Bin, WeightSum>;
 
-  template <class From>
-  void add(const DeviceArray<From>& parts, Index copies, DeviceArray<Bin>& table) {
-    cuda::for_each(device_, parts.size() / copies,
-                   AddCopies<From, Bin>{parts.data(), parts.size() / copies, copies, table.data()});
-  }
-
-  void extend(DeviceArray<Bin>& table, Index bins) {
-    if (bins <= table.size()) return;
-    DeviceArray<Bin> longer(device_, bins);
+  template <class Item>
+  void extend(DeviceArray<Item>& items, Index size) {
+    if (size <= items.size()) return;
+    DeviceArray<Item> longer(device_, size);
     device_.zero(longer.bytes());
-    add(table, 1, longer);
-    table = std::move(longer);
+    add_table(device_, items.data(), items.size(), longer.data());
+    items = std::move(longer);
   }
 
-  void count_window(Range rows, DeviceArray<Bin>& table) {
-    const T* values = values_->elements(rows);
-    const double* weights = weights_ ? weights_->elements(rows) : nullptr;
-    const DeviceArray<Index> needed(device_, 1);
-    device_.zero(needed.bytes());
-    cuda::for_each(device_, ceil_div(rows.size(), Survey<T>::kRowsEach),
-                   Survey<T>{values, weights, rows.size(), problem_.limit(), needed.data()});
-    const Index bins = device_.download(needed.data(), 1).front();
-    if (bins > problem_.limit()) problem_.refuse_rows(rows);
-    extend(table, bins);
+  void make_room(Index bins) {
+    room_ = std::max(room_, bins);
+    extend(table_, room_);
+    if (kIsWeighted) extend(places_, room_);
+  }
 
-    Places<T> place{values, bins, 1};
-    while (2 * place.copies * bins <=
-               std::min({kSpreadPlaces, problem_.bins_that_fit, rows.size()}) &&
-           place.copies < 256)
-      place.copies *= 2;
-    const DeviceArray<Part> parts(device_, place.copies * bins);
-    device_.zero(parts.bytes());
-    if constexpr (std::is_same_v<Bin, Index>) {
-      cuda::for_each(device_, rows.size(), Count<T>{place, parts.data()});
-    } else {
-      for (const bool adds : {false, true})
-        cuda::for_each(device_, rows.size(), Weigh<T>{place, weights, parts.data(), adds});
+  template <class Tally>
+  void launch(const T* values, Index count, Range bins, const Tally& tally) {
+    constexpr Index kEach = kBytes<typename Tally::Local>;
+    const Index shared_bins = bins.begin > 0 ? 0 : std::min(bins.end, kSharedBytes / kEach);
+    const auto kernel = tally_kernel<T, Tally>;
+    const Index blocks = std::min(cuda::resident_blocks(device_, kernel, kThreads, kSharedBytes),
+                                  ceil_div(count, 16 * kThreads));
+    cuda::launch(device_, kernel, {blocks, kThreads, shared_bins * kEach},
+                 {values, static_cast<unsigned>(count), bins, static_cast<int>(shared_bins),
+                  problem_.limit(), needed_.data()},
+                 tally);
+  }
+
+  /// Returns the bins that all rows so far have needed.
+  Index tally(Range rows) {
+    const T* values = values_->elements(rows);
+    const double* weights = kIsWeighted ? weights_->elements(rows) : nullptr;
+    const auto survey = [&](Range bins) {
+      if constexpr (kIsWeighted) {
+        launch(values, rows.size(), bins, FindPlaces{weights, places_.data()});
+      } else {
+        launch(values, rows.size(), bins, CountRows{table_.data()});
+      }
+    };
+    survey({0, room_});
+    const Index needed = device_.download(needed_.data(), 1).front();
+    if (needed > problem_.limit()) problem_.refuse_rows(rows);
+    if (const Range missed{room_, needed}; !missed.empty()) {
+      make_room(needed);
+      survey(missed);
     }
-    add(parts, place.copies, table);
+    if constexpr (kIsWeighted) {
+      align_table(device_, places_.data(), needed, table_.data());
+      launch(values, rows.size(), {0, needed}, AddWeights{weights, places_.data(), table_.data()});
+    }
+    return needed;
   }
 
   Context& context_;
   cuda::Device& device_;
   const Problem& problem_;
-  Index window_;
+  /// They keep equally many rows on the GPU.
   std::optional<cuda::Column<T>> values_;
   std::optional<cuda::Column<double>> weights_;
+  DeviceArray<Index> needed_;
+  /// The table's length. It outlasts a count, so that the next need not grow.
+  Index room_;
+  DeviceArray<Bin> table_;
+  DeviceArray<int> places_;
 };
 
 /// Every value that has a bin is exact in float64.

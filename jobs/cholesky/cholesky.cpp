@@ -72,7 +72,7 @@ class Cholesky final : public Job {
                                              sizes_.dims, matrices_.name())};
     if (arguments.has("rhs")) take_rhs(arguments.get<Array>("rhs"));
     factoriser_ = make_factoriser(context, sizes_);
-    context.findings().method = context.resources().gpu != nullptr ? "cusolver" : "panels";
+    context.findings().method = factoriser_->method();
     context.findings().shard = context.shard(factoriser_->blocks());
 
     const int threads = context.resources().threads;

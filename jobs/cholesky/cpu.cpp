@@ -176,6 +176,7 @@ class CpuFactoriser final : public Factoriser {
     }
   }
 
+  [[nodiscard]] const char* method() const override { return "panels"; }
   [[nodiscard]] Blocks blocks() const override { return sizes_.blocks(64 * kKiB); }
 
   void solve(Range indices, const Steps& steps) override {

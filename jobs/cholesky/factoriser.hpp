@@ -30,7 +30,8 @@ struct System {
   const double* rhs;
 };
 
-/// The lower factor, whose diagonal has a NaN if there is none, and the solutions; in C order.
+/// The lower factor, whose diagonal has a NaN or a zero if there is none, and the solutions; in C
+/// order.
 struct Solved {
   double* factor;
   double* solution;
@@ -46,6 +47,8 @@ class Factoriser {
   };
 
   virtual ~Factoriser() = default;
+  /// For the report.
+  [[nodiscard]] virtual const char* method() const = 0;
   [[nodiscard]] virtual Blocks blocks() const = 0;
   /// `indices` are whole blocks.
   virtual void solve(Range indices, const Steps& steps) = 0;

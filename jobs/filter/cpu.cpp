@@ -22,6 +22,21 @@ constexpr auto kPlaces = [] {
   return table;
 }();
 
+/// An element that is only copied.
+template <int kSize>
+struct alignas(kSize) Opaque {
+  std::byte bytes[kSize];
+};
+
+template <class Visit>
+void with_opaque_type(DType dtype, const Visit& visit) {
+  if (dtype.bytes == 1) return visit(Opaque<1>());
+  if (dtype.bytes == 2) return visit(Opaque<2>());
+  if (dtype.bytes == 4) return visit(Opaque<4>());
+  if (dtype.bytes == 8) return visit(Opaque<8>());
+  visit(Opaque<16>());
+}
+
 struct alignas(64) Worker {
   std::tuple<std::vector<float>, std::vector<double>, std::vector<std::int32_t>, std::vector<Index>,
              std::vector<std::uint64_t>, std::vector<std::byte>>
@@ -110,6 +125,9 @@ class CpuEngine final : public Engine {
     for_blocks(rows, [&](Range block, Index number, Worker& worker) {
       counts[number] = worker.mark(problem_, block, marks_of(block, worker));
       is_marked_[(block.begin - shard_.begin) / length_] = keeps_marks_ ? 1 : 0;
+      // Once for each thread's run of blocks, since all threads share the counter.
+      if (number % kRun == 0)
+        context_.advance(static_cast<double>(std::min(kRun * length_, rows.end - block.begin)));
     });
   }
 
@@ -149,6 +167,8 @@ class CpuEngine final : public Engine {
   }
 
  private:
+  static constexpr Index kRun = 8;
+
   std::uint64_t* marks_of(Range block, Worker& worker) const {
     if (keeps_marks_) return marks_.data() + (block.begin - shard_.begin) / 64;
     worker.bits.resize(length_ / 64);
@@ -157,7 +177,7 @@ class CpuEngine final : public Engine {
 
   template <class Visit>
   void for_blocks(Range rows, const Visit& visit) {
-    context_.parallel(rows, 8 * length_, static_cast<int>(workers_.size()),
+    context_.parallel(rows, kRun * length_, static_cast<int>(workers_.size()),
                       [&](Range some, int worker) {
                         for_pieces(some, length_, [&](Range block) {
                           visit(block, (block.begin - rows.begin) / length_, workers_[worker]);

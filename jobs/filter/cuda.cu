@@ -1,6 +1,9 @@
-// The CUDA backend: flags, CUB's ordered selection, and a gather for each column.
-#include <thrust/iterator/counting_iterator.h>
-#include <cub/device/device_select.cuh>
+// The CUDA backend. Each condition clears bits in a mask of the rows, which stays on the GPU from
+// the count to the gather. One kernel then gathers all columns, and one download delivers them.
+#include <cuda_fp16.h>
+
+#include <cub/block/block_scan.cuh>
+#include <numeric>
 
 #include "filter/problem.hpp"
 #include "shardrun/cuda/column.hpp"
@@ -10,126 +13,237 @@ namespace shardrun::filter {
 namespace {
 
 using cuda::DeviceArray;
+using cuda::kWarpSize;
+using cuda::Packet;
+
+constexpr int kThreads = 256;
+constexpr int kPacketsInFlight = 4;
+constexpr int kWordRows = 32;
+static_assert(Problem::kLongestBlock == kThreads * kWordRows);
+
+template <class Stored, class T>
+__global__ void __launch_bounds__(kThreads)
+    mark_kernel(const Stored* values, unsigned count, Interval<T> interval, bool is_first,
+                unsigned* mask) {
+  constexpr int kSize = Packet<Stored>::kSize;
+  constexpr int kLanesPerWord = kWordRows / kSize;
+  const unsigned start = (blockIdx.x * kPacketsInFlight * kThreads + threadIdx.x) * kSize;
+  Packet<Stored> packets[kPacketsInFlight];
+#pragma unroll
+  for (int p = 0; p < kPacketsInFlight; ++p) {
+    const unsigned first = start + p * kThreads * kSize;
+    if (first + kSize <= count) {
+      packets[p] = *reinterpret_cast<const Packet<Stored>*>(values + first);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kSize; ++i) packets[p].at[i] = values[min(first + i, count - 1)];
+    }
+  }
+#pragma unroll
+  for (int p = 0; p < kPacketsInFlight; ++p) {
+    const unsigned first = start + p * kThreads * kSize;
+    unsigned bits = 0;
+#pragma unroll
+    for (int i = 0; i < kSize; ++i)
+      bits |= interval.holds(static_cast<T>(packets[p].at[i])) ? 1U << i : 0;
+    bits = cuda::warp_sum<kLanesPerWord>(bits << first % kWordRows);
+    if (threadIdx.x % kLanesPerWord > 0 || first >= count) continue;
+    if (count - first < kWordRows) bits &= (1U << (count - first)) - 1;
+    mask[first / kWordRows] = is_first ? bits : bits & mask[first / kWordRows];
+  }
+}
+
+/// A warp counts one block.
+__global__ void __launch_bounds__(kThreads)
+    count_kernel(const unsigned* mask, Index words, int block_words, std::int32_t* counts) {
+  const Index block = cuda::grid_thread() / kWarpSize;
+  if (block * block_words >= words) return;
+  int count = 0;
+  for (Index word = block * block_words + cuda::lane_index();
+       word < min((block + 1) * block_words, words); word += kWarpSize)
+    count += __popc(mask[word]);
+  count = cuda::warp_sum(count);
+  if (cuda::lane_index() == 0) counts[block] = count;
+}
+
+/// With no values, it is the rows' indices.
+struct Gathered {
+  const std::byte* values;
+  std::byte* kept;
+  int bytes;
+};
 
 template <class T>
-struct Reject {
-  Interval<T> interval;
-  const T* values;
-  std::uint8_t* rejected;
+__device__ void gather_column(const Gathered& column, Index first, const std::uint16_t* rows,
+                              int count, int start) {
+  const T* values = reinterpret_cast<const T*>(column.values) + first;
+  T* kept = reinterpret_cast<T*>(column.kept) + start;
+#pragma unroll 4
+  for (int i = static_cast<int>(threadIdx.x); i < count; i += kThreads)
+    kept[i] = __ldg(values + rows[i]);
+}
 
-  __device__ void operator()(Index i) const {
-    if (!interval.holds(values[i])) rejected[i] = 1;
+/// A thread block lists one block's kept rows in shared memory, and copies them for each column.
+__global__ void __launch_bounds__(kThreads)
+    gather_kernel(const unsigned* mask, Range all, int block_length, const std::int32_t* starts,
+                  const Gathered* columns, int column_count) {
+  using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ Scan::TempStorage scan;
+  __shared__ std::uint16_t rows[Problem::kLongestBlock];
+  const Index first = Index{blockIdx.x} * block_length;
+  const int own = static_cast<int>(threadIdx.x) * kWordRows;
+  unsigned bits =
+      own < block_length && first + own < all.size() ? mask[(first + own) / kWordRows] : 0;
+  int place = 0;
+  int count = 0;
+  Scan(scan).ExclusiveSum(__popc(bits), place, count);
+  for (; bits != 0; bits &= bits - 1) rows[place++] = own + __ffs(static_cast<int>(bits)) - 1;
+  __syncthreads();
+
+  const int start = starts[blockIdx.x];
+  for (int c = 0; c < column_count; ++c) {
+    const Gathered column = columns[c];
+    if (column.values == nullptr) {
+      for (int i = static_cast<int>(threadIdx.x); i < count; i += kThreads)
+        reinterpret_cast<Index*>(column.kept)[start + i] = all.begin + first + rows[i];
+    } else if (column.bytes == 1) {
+      gather_column<std::uint8_t>(column, first, rows, count, start);
+    } else if (column.bytes == 2) {
+      gather_column<std::uint16_t>(column, first, rows, count, start);
+    } else if (column.bytes == 4) {
+      gather_column<unsigned>(column, first, rows, count, start);
+    } else if (column.bytes == 8) {
+      gather_column<uint2>(column, first, rows, count, start);
+    } else {
+      gather_column<uint4>(column, first, rows, count, start);
+    }
   }
-};
+}
 
-struct IsKept {
-  const std::uint8_t* rejected;
-  Index first_row;
-
-  __device__ bool operator()(Index row) const { return rejected[row - first_row] == 0; }
-};
-
-/// A block's count is the distance between two places in the list of kept rows.
-struct CountBlock {
-  const Index* kept;
-  Index kept_count;
-  Index first_row;
-  Index block_length;
-  std::int32_t* counts;
-
-  __device__ void operator()(Index block) const {
-    const auto start = [&](Index of) {
-      return first_where(kept_count,
-                         [&](Index i) { return kept[i] >= first_row + of * block_length; });
-    };
-    counts[block] = static_cast<std::int32_t>(start(block + 1) - start(block));
+/// Calls `visit` with a value of the stored type whose compute type is T. False if GPUs lack it.
+template <class T, class Visit>
+bool with_stored_type(DType dtype, const Visit& visit) {
+  const auto visit_if = [&]<class Stored>(Stored value, DType stored) {
+    if (dtype == stored) visit(value);
+    return dtype == stored;
+  };
+  if constexpr (std::is_same_v<T, float>) {
+    if (visit_if(__half(), {'f', 2})) return true;
+  } else if constexpr (std::is_same_v<T, std::int32_t>) {
+    if (visit_if(std::uint8_t{}, {'b', 1}) || visit_if(std::uint8_t{}, {'u', 1}) ||
+        visit_if(std::int8_t{}, {'i', 1}) || visit_if(std::uint16_t{}, {'u', 2}) ||
+        visit_if(std::int16_t{}, {'i', 2}))
+      return true;
+  } else if constexpr (std::is_same_v<T, Index>) {
+    if (visit_if(std::uint32_t{}, {'u', 4})) return true;
   }
-};
-
-template <class T>
-struct Gather {
-  const T* values;
-  const Index* kept;
-  Index first_row;
-  T* out;
-
-  __device__ void operator()(Index i) const { out[i] = values[kept[i] - first_row]; }
-};
+  return visit_if(T{}, kDType<T>);
+}
 
 class CudaEngine final : public Engine {
  public:
   CudaEngine(Context& context, const Problem& problem)
-      : device_(cuda::device_of(context)),
+      : context_(context),
+        device_(cuda::device_of(context)),
         problem_(problem),
-        rejected_(device_, problem.window),
-        kept_(device_, problem.window) {
-    const Index budget = context.resources().memory / 2 / std::ssize(problem.columns);
+        shard_(context.shard(problem.blocks)) {
+    Index row_bytes = 0;
+    for (const auto& named : problem.columns) row_bytes += named.second.dtype().bytes;
+    const Index memory = context.resources().memory;
+    keeps_mask_ = shard_.size() / 8 <= memory / 16;
+    mask_ = {device_, ceil_div(keeps_mask_ ? shard_.size() : problem.window, kWordRows)};
     for (const auto& named : problem.columns)
-      columns_.emplace_back(device_, named.second, context.shard(problem.blocks), problem.window,
-                            budget);
+      columns_.emplace_back(device_, named.second, shard_, problem.window,
+                            memory / 2 / row_bytes * named.second.dtype().bytes);
   }
 
   void count(Range rows, std::span<std::int32_t> counts) override {
-    const Index kept = select(rows);
-    const DeviceArray<std::int32_t> on_card(device_, std::ssize(counts));
-    cuda::for_each(
-        device_, on_card.size(),
-        CountBlock{kept_.data(), kept, rows.begin, problem_.blocks.block_length, on_card.data()});
-    device_.download(on_card.data(), counts);
+    const Index length = problem_.blocks.block_length;
+    const DeviceArray<std::int32_t> on_gpu(device_, std::ssize(counts));
+    const auto count_piece = [&](Range some) {
+      mark(some, [&](std::size_t column) { return columns_[column].elements(some); });
+      cuda::launch(device_, count_kernel,
+                   {ceil_div(ceil_div(some.size(), length), kThreads / kWarpSize), kThreads},
+                   mask_of(some), ceil_div(some.size(), kWordRows),
+                   static_cast<int>(length / kWordRows),
+                   on_gpu.data() + (some.begin - rows.begin) / length);
+      context_.advance(static_cast<double>(some.size()));
+      context_.poll();
+    };
+    keeps_mask_ ? columns_.front().for_pieces_of(rows, count_piece)
+                : for_pieces(rows, problem_.window, count_piece);
+    device_.download(on_gpu.data(), counts);
+    marked_ = {marked_.end == rows.begin ? marked_.begin : rows.begin, rows.end};
   }
 
-  void gather(Range rows, std::span<const std::int32_t> /*counts*/, const Kept& kept) override {
-    const Index count = select(rows);
-    for (std::size_t c = 0; c < columns_.size(); ++c) {
-      with_opaque_type(problem_.column(c).dtype(), [&]<class T>(T /*type*/) {
-        const DeviceArray<T> out(device_, count);
-        cuda::for_each(device_, count,
-                       Gather<T>{reinterpret_cast<const T*>(columns_[c].elements(rows)),
-                                 kept_.data(), rows.begin, out.data()});
-        device_.download(out.bytes().data(), kept[c]);
-      });
-    }
-    device_.download(kept_.bytes().data(), kept.back());
+  void gather(Range rows, std::span<const std::int32_t> counts, const Kept& kept) override {
+    std::vector<cuda::Delivery> deliveries;
+    for (const auto to : kept)
+      deliveries.push_back({deliveries.empty() ? 0 : round_up(deliveries.back().end(), 16), to});
+    const DeviceArray<std::byte> out(device_, deliveries.back().end());
+    std::vector<Gathered> columns;
+    for (std::size_t c = 0; c < columns_.size(); ++c)
+      columns.push_back({columns_[c].elements(rows), out.data() + deliveries[c].offset,
+                         problem_.column(c).dtype().bytes});
+    columns.push_back({nullptr, out.data() + deliveries.back().offset, sizeof(Index)});
+    // A resumed run has counts for rows that it has not marked.
+    if (!keeps_mask_ || rows.begin < marked_.begin || rows.end > marked_.end)
+      mark(rows, [&](std::size_t column) { return columns[column].values; });
+
+    std::vector<std::int32_t> starts(counts.size());
+    std::exclusive_scan(counts.begin(), counts.end(), starts.begin(), 0);
+    const auto gpu_starts = cuda::to_device<std::int32_t>(device_, starts);
+    const auto gpu_columns = cuda::to_device<Gathered>(device_, columns);
+    cuda::launch(device_, gather_kernel, {std::ssize(counts), kThreads}, mask_of(rows), rows,
+                 static_cast<int>(problem_.blocks.block_length), gpu_starts.data(),
+                 gpu_columns.data(), static_cast<int>(columns.size()));
+    device_.begin_download(out.data(), std::move(deliveries)).finish();
   }
 
  private:
-  /// Lists the rows that meet every condition in `kept_`, and returns their count.
-  Index select(Range rows) {
-    device_.zero(rejected_.bytes());
-    for (const Condition& condition : problem_.conditions) {
-      std::visit(
-          [&]<class T>(Interval<T> interval) {
-            const Array& column = problem_.column(condition.column);
-            const bool is_converted = column.dtype() != kDType<T>;
-            std::vector<T> scratch;
-            const auto converted =
-                cuda::to_device(device_, column.elements(is_converted ? rows : Range{}, scratch));
-            const T* values =
-                is_converted
-                    ? converted.data()
-                    : reinterpret_cast<const T*>(columns_[condition.column].elements(rows));
-            cuda::for_each(device_, rows.size(), Reject<T>{interval, values, rejected_.data()});
-          },
-          condition.interval);
-    }
-    const DeviceArray<Index> count(device_, 1);
-    std::size_t bytes = 0;
-    const auto select_with = [&](std::byte* workspace) {
-      if (cub::DeviceSelect::If(workspace, bytes, thrust::counting_iterator<Index>(rows.begin),
-                                kept_.data(), count.data(), rows.size(),
-                                IsKept{rejected_.data(), rows.begin},
-                                device_.stream()) != cudaSuccess)
-        fail("CUDA could not select rows: {}", cudaGetErrorString(cudaGetLastError()));
-    };
-    select_with(nullptr);
-    select_with(DeviceArray<std::byte>(device_, static_cast<Index>(bytes)).data());
-    return device_.download(count.data(), 1).front();
+  [[nodiscard]] unsigned* mask_of(Range rows) const {
+    return mask_.data() + (keeps_mask_ ? (rows.begin - shard_.begin) / kWordRows : 0);
   }
 
+  /// `fetch(column)` gives these rows of it on the GPU, and is called once at most.
+  void mark(Range rows, const std::function<const std::byte*(std::size_t)>& fetch) {
+    std::vector<const std::byte*> fetched(columns_.size());
+    for (const Condition& condition : problem_.conditions) {
+      const Array& column = problem_.column(condition.column);
+      const auto test = [&]<class T>(Interval<T> interval) {
+        const auto launch = [&]<class Stored>(const Stored* values, Range some) {
+          cuda::launch(device_, mark_kernel<Stored, T>,
+                       {ceil_div(some.size(), kPacketsInFlight * kThreads * Packet<Stored>::kSize),
+                        kThreads},
+                       values, static_cast<unsigned>(some.size()), interval,
+                       &condition == problem_.conditions.data(), mask_of(some));
+        };
+        const auto as_stored = [&]<class Stored>(Stored /*type*/) {
+          const std::byte*& values = fetched[condition.column];
+          if (values == nullptr) values = fetch(condition.column);
+          launch(reinterpret_cast<const Stored*>(values), rows);
+        };
+        if (with_stored_type<T>(column.dtype(), as_stored)) return;
+        std::vector<T> converted;
+        for_pieces(rows, problem_.window, [&](Range some) {
+          launch(static_cast<const T*>(
+                     cuda::to_device(device_, column.elements(some, converted)).data()),
+                 some);
+        });
+      };
+      std::visit(test, condition.interval);
+    }
+  }
+
+  Context& context_;
   cuda::Device& device_;
   const Problem& problem_;
-  DeviceArray<std::uint8_t> rejected_;
-  DeviceArray<Index> kept_;
+  Range shard_;
+  /// If not, the mask holds one window.
+  bool keeps_mask_;
+  Range marked_;
+  DeviceArray<unsigned> mask_;
+  /// They keep equally many rows on the GPU.
   std::vector<cuda::Column<std::byte>> columns_;
 };
 

@@ -38,8 +38,8 @@ class Filter final : public Job {
     for (const std::string& text : arguments.get<Texts>("where"))
       problem_.conditions.emplace_back(text, problem_.columns);
     const Index rows = problem_.column(0).size();
-    problem_.blocks = {rows,
-                       std::clamp<Index>(std::bit_floor<std::uint64_t>(rows / 256), 256, 8 * kKiB)};
+    problem_.blocks = {rows, std::clamp<Index>(std::bit_floor<std::uint64_t>(rows / 256), 256,
+                                               Problem::kLongestBlock)};
     Index row_bytes = 2 * kBytes<Index>;
     for (const DType dtype : types_) row_bytes += dtype.bytes;
     context.require_memory(
@@ -151,11 +151,7 @@ class Filter final : public Job {
     counts.resize(problem_.blocks.count());
     sweep(context_, "count", problem_.blocks, [&](Range slice) {
       const Range blocks = blocks_of(slice);
-      for_pieces(slice, problem_.window, [&](Range rows) {
-        engine_->count(rows,
-                       std::span(counts).subspan(blocks_of(rows).begin, blocks_of(rows).size()));
-        context_.advance(static_cast<double>(rows.size()));
-      });
+      engine_->count(slice, std::span(counts).subspan(blocks.begin, blocks.size()));
       gather_into<std::int32_t>(context_, blocks.begin,
                                 std::span(counts).subspan(blocks.begin, blocks.size()),
                                 [&](Index block, std::int32_t count) { counts[block] = count; });

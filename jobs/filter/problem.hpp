@@ -10,10 +10,12 @@
 namespace shardrun::filter {
 
 struct Problem {
+  static constexpr Index kLongestBlock = 8 * kKiB;
+
   NamedArrays columns;
   std::vector<Condition> conditions;
   Blocks blocks;
-  /// The most rows that an engine takes at once.
+  /// The most rows that an engine gathers at once.
   Index window = 0;
 
   [[nodiscard]] const Array& column(std::size_t number) const { return columns[number].second; }
@@ -25,7 +27,7 @@ using Kept = std::vector<std::span<std::byte>>;
 class Engine {
  public:
   virtual ~Engine() = default;
-  /// For each block, how many of its rows meet every condition.
+  /// For each block, how many of its rows meet every condition. It advances the progress by rows.
   virtual void count(Range rows, std::span<std::int32_t> counts) = 0;
   /// Copies those rows. `counts` are the blocks' own.
   virtual void gather(Range rows, std::span<const std::int32_t> counts, const Kept& kept) = 0;
@@ -33,20 +35,5 @@ class Engine {
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem);
 extern "C" Engine* shardrun_filter_cuda_engine(Context& context, const Problem& problem);
-
-/// An element that is only copied.
-template <int kSize>
-struct alignas(kSize) Opaque {
-  std::byte bytes[kSize];
-};
-
-template <class Visit>
-void with_opaque_type(DType dtype, const Visit& visit) {
-  if (dtype.bytes == 1) return visit(Opaque<1>());
-  if (dtype.bytes == 2) return visit(Opaque<2>());
-  if (dtype.bytes == 4) return visit(Opaque<4>());
-  if (dtype.bytes == 8) return visit(Opaque<8>());
-  visit(Opaque<16>());
-}
 
 }  // namespace shardrun::filter

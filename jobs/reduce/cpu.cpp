@@ -102,7 +102,18 @@ class CpuEngine final : public Engine<Widened<T>> {
  public:
   CpuEngine(Context& context, const Problem& problem) : context_(context), problem_(problem) {}
 
-  [[nodiscard]] Index window() const override {
+  void summarise(Range rows, Range columns, const typename Engine<Widened<T>>::Add& add) override {
+    const Index length = problem_.blocks().block_length;
+    for_pieces(rows, window(), [&](Range some) {
+      std::vector<Summary<Widened<T>>> summaries(ceil_div(some.size(), length) * columns.size());
+      fill(some, columns, summaries);
+      context_.advance(static_cast<double>(some.size() * columns.size()));
+      add(leaves_of(summaries, some.begin / length, columns.size()));
+    });
+  }
+
+ private:
+  [[nodiscard]] Index window() const {
     // The summaries are held a few times over on their way into the tree.
     const Index length = problem_.blocks().block_length;
     return std::min(
@@ -110,7 +121,8 @@ class CpuEngine final : public Engine<Widened<T>> {
         4 * kKiB / problem_.group() * length);
   }
 
-  void summarise(Range rows, Range columns, std::span<Summary<Widened<T>>> summaries) override {
+  /// As [block][column].
+  void fill(Range rows, Range columns, std::span<Summary<Widened<T>>> summaries) {
     const Index length = problem_.blocks().block_length;
     const int workers = context_.workers_within(context_.resources().memory / 2,
                                                 (columns.size() + 1) * length * kBytes<T>);
@@ -130,7 +142,6 @@ class CpuEngine final : public Engine<Widened<T>> {
                       });
   }
 
- private:
   Context& context_;
   const Problem& problem_;
 };

@@ -5,18 +5,20 @@
 #include <span>
 
 #include "reduce/summary.hpp"
-#include "shardrun/context.hpp"
+#include "shardrun/passes.hpp"
 
 namespace shardrun::reduce {
 
 struct Problem {
+  static constexpr int kLongBlock = 2048;
+
   /// [rows, columns]; one column for the statistics of all elements.
   Array values;
 
   [[nodiscard]] Index columns() const { return values.row_length(); }
   /// The columns that are summarised at once.
   [[nodiscard]] Index group() const { return std::clamp<Index>(columns(), 1, 64); }
-  [[nodiscard]] Blocks blocks() const { return {values.rows(), group() <= 4 ? 2048 : 256}; }
+  [[nodiscard]] Blocks blocks() const { return {values.rows(), group() <= 4 ? kLongBlock : 256}; }
 
   /// [row][column], in `scratch` unless these are all the columns.
   template <class T>
@@ -36,16 +38,16 @@ struct Problem {
 class AnyEngine {
  public:
   virtual ~AnyEngine() = default;
-  /// The most rows that `summarise` takes.
-  [[nodiscard]] virtual Index window() const = 0;
 };
 
 /// One backend's summaries of the values' `Widened` type.
 template <class Value>
 class Engine : public AnyEngine {
  public:
-  /// Fills [block][column].
-  virtual void summarise(Range rows, Range columns, std::span<Summary<Value>> summaries) = 0;
+  using Add = std::function<void(const Subtrees<Summary<Value>>&)>;
+  /// Calls `add` until it has covered the rows, with a lane for each of the columns. It advances
+  /// the progress by values.
+  virtual void summarise(Range rows, Range columns, const Add& add) = 0;
 };
 
 std::unique_ptr<AnyEngine> make_cpu_engine(Context& context, const Problem& problem);

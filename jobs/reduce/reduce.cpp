@@ -54,13 +54,12 @@ class Reduce final : public Job {
                                                        context_.findings().shard.size()));
     for (Index& first = position[0]; first < problem_.columns(); first += problem_.group()) {
       const Range columns{first, std::min(first + problem_.group(), problem_.columns())};
-      const auto evaluate = [&](Range rows, std::span<Summary<Value>> summaries) {
-        static_cast<Engine<Value>&>(*engine_).summarise(rows, columns, summaries);
-        context_.advance(static_cast<double>(rows.size() * columns.size()));
+      const auto evaluate = [&](Range rows, const auto& add) {
+        static_cast<Engine<Value>&>(*engine_).summarise(rows, columns, add);
       };
-      write(first, fold_tree<Summary<Value>>(
-                       context_, "rows", problem_.blocks(), columns.size(), engine_->window(),
-                       evaluate, [](const auto& a, const auto& b) { return joined(a, b); }));
+      write(first, fold_subtrees<Summary<Value>>(
+                       context_, "rows", problem_.blocks(), columns.size(), evaluate,
+                       [](const auto& a, const auto& b) { return joined(a, b); }));
     }
   }
 
@@ -69,7 +68,9 @@ class Reduce final : public Job {
     const Range columns = sample.pick({0, problem_.columns()}, problem_.group());
     if (rows.empty() || columns.empty()) return;
     std::vector<Summary<Value>> found(columns.size());
-    static_cast<Engine<Value>&>(*engine_).summarise(rows, columns, found);
+    static_cast<Engine<Value>&>(*engine_).summarise(rows, columns, [&](const auto& leaves) {
+      for (const auto& leaf : leaves) found[leaf.lane] = leaf.value;
+    });
     std::vector<Value> scratch;
     const auto values = problem_.read(rows, columns, scratch);
     for (Index c = 0; c < columns.size(); ++c) {
@@ -104,9 +105,13 @@ class Reduce final : public Job {
   /// The first row from `row` on that holds `value`.
   [[nodiscard]] Index find(Index column, Index row, Value value) const {
     std::vector<Value> scratch;
-    for (; row < problem_.values.rows(); ++row) {
-      const Index element = row * problem_.columns() + column;
-      if (problem_.values.elements({element, element + 1}, scratch).front() == value) return row;
+    // A lone column is cheaper to read in runs.
+    const Index run = problem_.columns() == 1 ? 512 : 1;
+    for (; row < problem_.values.rows(); row += run) {
+      const auto values = problem_.read({row, std::min(row + run, problem_.values.rows())},
+                                        {column, column + 1}, scratch);
+      if (const auto at = std::ranges::find(values, value); at != values.end())
+        return row + (at - values.begin());
     }
     fail("{} changed during the run", problem_.values.name());
   }

@@ -24,11 +24,12 @@ class Column {
   /// Calls `visit` on consecutive pieces of `range` that `elements` can give: long ones, in whole
   /// windows, as far as they stay on the card, and then one window at a time.
   template <class Visit>
-  void for_pieces_of(Range range, const Visit& visit) const {
+  void for_pieces_of(Range range, const Visit& visit, Index longest = kLongestPiece) const {
     const Index kept = std::max<Index>(kept_.end - range.begin, 0);
     const Index middle =
         range.end <= kept_.end ? range.end : range.begin + kept / window_ * window_;
-    for_pieces({range.begin, middle}, round_up(kLongestPiece, window_), visit);
+    for_pieces({range.begin, middle},
+               std::max<Index>(std::min(longest, kLongestPiece) / window_, 1) * window_, visit);
     for_pieces({middle, range.end}, window_, visit);
   }
 

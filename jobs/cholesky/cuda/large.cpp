@@ -1,23 +1,25 @@
-// The factorisation on a card. A short last block is padded, so that every call has one shape.
+// Large systems on a GPU, by cuSOLVER. A short last block is padded, so that every call has one
+// shape.
 #include <algorithm>
 #include <limits>
 
-#include "cholesky/factoriser.hpp"
+#include "cholesky/cuda/small.hpp"
 #include "shardrun/cuda/device.hpp"
 
 namespace shardrun::cholesky {
 namespace {
 
-class CudaFactoriser final : public Factoriser {
+class LargeFactoriser final : public Factoriser {
  public:
-  CudaFactoriser(Context& context, const Sizes& sizes)
+  LargeFactoriser(Context& context, const Sizes& sizes)
       : context_(context), device_(cuda::device_of(context)), sizes_(sizes) {
     // As much again for cuSOLVER's workspace.
     context.require_memory(2 * batch() * (sizes.bytes_each() + 16),
                            fmt::format("a block of {0} × {0} matrices", sizes.dims));
   }
 
-  [[nodiscard]] Blocks blocks() const override { return sizes_.blocks(32 * kMiB); }
+  [[nodiscard]] const char* method() const override { return "cusolver"; }
+  [[nodiscard]] Blocks blocks() const override { return sizes_.blocks(kGpuBlockBytes); }
 
   void solve(Range indices, const Steps& steps) override {
     if (indices.empty()) return;
@@ -91,7 +93,8 @@ class CudaFactoriser final : public Factoriser {
 }  // namespace
 
 Factoriser* shardrun_cuda_factoriser(Context& context, const Sizes& sizes) {
-  return new CudaFactoriser(context, sizes);
+  Factoriser* small = make_small_factoriser(context, sizes);
+  return small != nullptr ? small : new LargeFactoriser(context, sizes);
 }
 
 }  // namespace shardrun::cholesky

@@ -1,0 +1,180 @@
+// Small systems, thousands to a launch. Only their lower triangles cross the bus, and the host
+// packs one batch and unpacks another while the GPU works on a third.
+//
+// A packed system is the triangle row by row, and then each right-hand side as one more row. So
+// the steps that make the factor also solve L·y = b.
+#include "cholesky/cuda/small.hpp"
+
+#include <bit>
+
+#include "shardrun/cuda/kernel.hpp"
+
+namespace shardrun::cholesky {
+namespace {
+
+using cuda::kWarpSize;
+
+constexpr Index kSharedBytes = 48 * kKiB;
+constexpr Index kBatchBytes = 16 * kMiB;
+
+template <class Int>
+struct Packing {
+  Int dims;
+  Int columns;
+
+  [[nodiscard]] SHARDRUN_PORTABLE Int start(Int row) const {
+    return row < dims ? row * (row + 1) / 2 : dims * (dims + 1) / 2 + (row - dims) * dims;
+  }
+  [[nodiscard]] SHARDRUN_PORTABLE Int size() const { return start(dims + columns); }
+};
+
+/// A thread block is one warp, in which `lanes` neighbours share a system and take a row each.
+__global__ void __launch_bounds__(kWarpSize)
+    solve_kernel(double* systems, Index count, Packing<int> packing, int lanes,
+                 bool stops_halfway) {
+  extern __shared__ double shared[];
+  const int each = kWarpSize / lanes;
+  const Index first = Index{blockIdx.x} * each;
+  const int values = static_cast<int>(min(Index{each}, count - first)) * packing.size();
+  systems += first * packing.size();
+#pragma unroll 8
+  for (int i = cuda::lane_index(); i < values; i += kWarpSize) shared[i] = systems[i];
+  __syncwarp();
+
+  const int offset = cuda::lane_index() / lanes * packing.size();
+  const auto row = [&](int i) { return shared + offset + packing.start(i); };
+  const int lane = cuda::lane_index() % lanes;
+  const int rows = offset < values ? packing.dims + packing.columns : 0;
+  for (int j = 0; j < packing.dims; ++j) {
+    double* pivot_row = row(j);
+    double pivot = 0;
+#pragma unroll 1
+    for (int i = j + lane; i < rows; i += lanes) {
+      double* own = row(i);
+      double product = 0;
+      double square = 0;
+#pragma unroll 4
+      for (int k = 0; k < j; ++k) {
+        product = fma(own[k], pivot_row[k], product);
+        square = fma(pivot_row[k], pivot_row[k], square);
+      }
+      pivot = sqrt(pivot_row[j] - square);
+      if (i > j) own[j] = (own[j] - product) / pivot;
+    }
+    __syncwarp();
+    if (lane == 0 && rows > 0) pivot_row[j] = pivot;
+  }
+  __syncwarp();
+
+  double* first_side = row(packing.dims);
+  const int sides = rows > 0 ? packing.columns : 0;
+  for (int j = packing.dims - 1; j >= 0 && packing.columns > 0 && !stops_halfway; --j) {
+    const double* factor = row(j);
+#pragma unroll 1
+    for (int side = lane; side < sides; side += lanes)
+      first_side[side * packing.dims + j] /= factor[j];
+    __syncwarp();
+#pragma unroll 1
+    for (double* x = first_side; x < first_side + sides * packing.dims; x += packing.dims) {
+#pragma unroll 1
+      for (int i = lane; i < j; i += lanes) x[i] = fma(-factor[i], x[j], x[i]);
+    }
+    __syncwarp();
+  }
+#pragma unroll 8
+  for (int i = cuda::lane_index(); i < values; i += kWarpSize) systems[i] = shared[i];
+}
+
+class SmallFactoriser final : public Factoriser {
+ public:
+  SmallFactoriser(Context& context, const Sizes& sizes)
+      : context_(context),
+        device_(cuda::device_of(context)),
+        sizes_(sizes),
+        packing_{static_cast<int>(sizes.dims), static_cast<int>(sizes.columns)},
+        bytes_(packing_.size() * kBytes<double>),
+        batch_(std::max<Index>(
+            std::min(std::min(kBatchBytes, context.resources().memory) / bytes_, sizes.count), 1)) {
+    context.require_memory(bytes_, fmt::format("a {0} × {0} matrix", sizes.dims));
+    on_gpu_ = {device_, batch_ * packing_.size()};
+  }
+
+  [[nodiscard]] const char* method() const override { return "warps"; }
+  [[nodiscard]] Blocks blocks() const override { return sizes_.blocks(kGpuBlockBytes); }
+
+  void solve(Range indices, const Steps& steps) override {
+    const int lanes = static_cast<int>(
+        std::min<unsigned>(std::bit_ceil<unsigned>(sizes_.dims + sizes_.columns), kWarpSize));
+    const int each = kWarpSize / lanes;
+    Range under_way;
+    std::size_t turn = 0;
+    for_pieces(indices, batch_, [&](Range batch) {
+      if (turn == buffers_.size()) buffers_.emplace_back(device_, batch_ * bytes_);
+      const auto bytes = on_gpu_.bytes().first(batch.size() * bytes_);
+      pack(batch, steps, buffers_[turn]);
+      buffers_[turn].send(bytes);
+      cuda::launch(device_, solve_kernel, {ceil_div(batch.size(), each), kWarpSize, each * bytes_},
+                   on_gpu_.data(), batch.size(), packing_, lanes, sizes_.stops_halfway);
+      buffers_[turn].fetch(bytes);
+      turn = 1 - turn;
+      if (!under_way.empty()) unpack(under_way, steps, buffers_[turn]);
+      under_way = batch;
+    });
+    if (!under_way.empty()) unpack(under_way, steps, buffers_[1 - turn]);
+  }
+
+ private:
+  template <class Visit>
+  void for_systems(Range batch, const cuda::PinnedBuffer& buffer, const Visit& visit) const {
+    auto* packed = buffer.data<double>();
+    context_.parallel(batch, ceil_div(32 * kKiB, bytes_), context_.resources().threads,
+                      [&](Range some, int worker) {
+                        for (Index i = some.begin; i < some.end; ++i)
+                          visit(i, worker, packed + (i - batch.begin) * packing_.size());
+                      });
+  }
+
+  void pack(Range batch, const Steps& steps, const cuda::PinnedBuffer& buffer) const {
+    const Index dims = sizes_.dims;
+    for_systems(batch, buffer, [&](Index index, int worker, double* packed) {
+      const System system = steps.load(index, worker);
+      for (Index i = 0; i < dims; ++i)
+        packed = std::copy_n(system.matrix + i * dims, i + 1, packed);
+      for (Index side = 0; side < sizes_.columns; ++side) {
+        for (Index i = 0; i < dims; ++i) *packed++ = system.rhs[i * sizes_.columns + side];
+      }
+    });
+  }
+
+  void unpack(Range batch, const Steps& steps, const cuda::PinnedBuffer& buffer) const {
+    const Index dims = sizes_.dims;
+    for_systems(batch, buffer, [&](Index index, int worker, const double* packed) {
+      const Solved solved = steps.place(index, worker);
+      for (Index i = 0; i < dims; packed += ++i)
+        std::fill_n(std::copy_n(packed, i + 1, solved.factor + i * dims), dims - i - 1, 0);
+      for (Index side = 0; side < sizes_.columns; ++side) {
+        for (Index i = 0; i < dims; ++i) solved.solution[i * sizes_.columns + side] = *packed++;
+      }
+      steps.finish(index, worker, solved);
+    });
+  }
+
+  Context& context_;
+  cuda::Device& device_;
+  Sizes sizes_;
+  Packing<int> packing_;
+  Index bytes_;
+  Index batch_;
+  cuda::DeviceArray<double> on_gpu_;
+  std::vector<cuda::PinnedBuffer> buffers_;
+};
+
+}  // namespace
+
+Factoriser* make_small_factoriser(Context& context, const Sizes& sizes) {
+  if (Packing<Index>{sizes.dims, sizes.columns}.size() * kBytes<double> > kSharedBytes)
+    return nullptr;
+  return new SmallFactoriser(context, sizes);
+}
+
+}  // namespace shardrun::cholesky
