@@ -148,7 +148,7 @@ class Integrator {
 
 class CpuEngine final : public Engine {
  public:
-  CpuEngine(Context& context, const Problem& problem) {
+  CpuEngine(Context& context, const Problem& problem) : context_(context), problem_(problem) {
     const Index fixed =
         problem.cosmology_bytes() + 200 * problem.wavenumbers() + 16 * problem.pairs();
     const Index each = 16 * (problem.pairs() + kPanel + kNodesAtOnce);
@@ -163,11 +163,21 @@ class CpuEngine final : public Engine {
   [[nodiscard]] Index most_ells() const override { return most_ells_; }
   [[nodiscard]] Index grain() const override { return kPanel; }
 
-  void integrate(const Cosmology& cosmology, Range ells, int worker, double* out) override {
-    with_simd([&](auto width) { integrators_[worker].integrate<width()>(cosmology, ells, out); });
+  void integrate(std::span<const Task> tasks, const Finish& finish) override {
+    context_.parallel({0, std::ssize(tasks)}, 1, workers(), [&](Range one, int worker) {
+      const Task& task = tasks[one.begin];
+      const Cosmology cosmology(problem_, task.cosmology);
+      std::vector<double> pairs(task.ells.size() * problem_.pairs());
+      with_simd([&](auto width) {
+        integrators_[worker].integrate<width()>(cosmology, task.ells, pairs.data());
+      });
+      finish(task, cosmology, pairs);
+    });
   }
 
  private:
+  Context& context_;
+  const Problem& problem_;
   Index most_ells_;
   std::vector<Integrator> integrators_;
 };

@@ -49,12 +49,12 @@ class Limber final : public Job {
     const Index window = context_.window_length(blocks_, 8 * engine_->grain() * square);
     map_windows(context_, "multipoles", blocks_, window, [&](Range own) {
       cl_.resize((row_of(own.end) - row_of(own.begin)) * square);
-      const std::vector<Range> tasks = tasks_of(own);
       std::atomic<Index> count = 0;
-      context_.parallel({0, std::ssize(tasks)}, 1, engine_->workers(), [&](Range one, int worker) {
-        const Range task = tasks[one.begin];
-        count +=
-            integrate(task, worker, cl_.data() + (row_of(task.begin) - row_of(own.begin)) * square);
+      engine_->integrate(tasks_of(own), [&](const Task& task, const Cosmology& cosmology,
+                                            auto pairs) {
+        const Index row = task.cosmology * problem_.ells() + task.ells.begin - row_of(own.begin);
+        store(task, cosmology, pairs, cl_.data() + row * square);
+        count += count_outside(problem_, cosmology, task.ells);
       });
       write_together<double>(context_, "cl", row_of(own.begin) * square, cl_);
       outside[0] += fold_count(context_, count.load());
@@ -103,28 +103,25 @@ class Limber final : public Job {
   }
 
   /// Long pieces, each within one cosmology, since each builds that cosmology's splines.
-  [[nodiscard]] std::vector<Range> tasks_of(Range own) const {
+  [[nodiscard]] std::vector<Task> tasks_of(Range own) const {
     const Index most =
         std::min(engine_->most_ells() / engine_->grain(), ceil_div(own.size(), engine_->workers()));
-    std::vector<Range> tasks;
-    for (Index begin = own.begin; begin < own.end; begin = tasks.back().end)
-      tasks.push_back({begin, std::min({begin + most, round_up(begin + 1, runs_), own.end})});
+    std::vector<Task> tasks;
+    for (Index begin = own.begin, end = 0; begin < own.end; begin = end) {
+      end = std::min({begin + most, round_up(begin + 1, runs_), own.end});
+      const Index first = begin % runs_ * engine_->grain();
+      tasks.push_back({begin / runs_, {first, first + row_of(end) - row_of(begin)}});
+    }
     return tasks;
   }
 
-  /// Returns the count of terms outside the table.
-  Index integrate(Range task, int worker, double* cl) {
-    const Cosmology cosmology(problem_, task.begin / runs_);
-    const Index first = task.begin % runs_ * engine_->grain();
-    const Range ells{first, first + row_of(task.end) - row_of(task.begin)};
-    std::vector<double> pairs(ells.size() * problem_.pairs());
-    engine_->integrate(cosmology, ells, worker, pairs.data());
+  void store(const Task& task, const Cosmology& cosmology, std::span<const double> pairs,
+             double* cl) {
     if (!std::ranges::all_of(pairs, [](double sum) { return std::isfinite(sum); }))
-      refuse("an integral of cosmology {} overflows float64; use other units", task.begin / runs_);
-    for (Index l = 0; l < ells.size(); ++l)
+      refuse("an integral of cosmology {} overflows float64; use other units", task.cosmology);
+    for (Index l = 0; l < task.ells.size(); ++l)
       cosmology.spread(&pairs[l * problem_.pairs()], cl + l * problem_.bins * problem_.bins);
-    context_.advance(static_cast<double>(ells.size()));
-    return count_outside(problem_, cosmology, ells);
+    context_.advance(static_cast<double>(task.ells.size()));
   }
 
   Context& context_;

@@ -102,15 +102,24 @@ class Cosmology {
   std::vector<double> table_bends_;
 };
 
+/// Some multipoles of one cosmology.
+struct Task {
+  Index cosmology;
+  Range ells;
+};
+
 class Engine {
  public:
+  /// Takes a task's integrals, as [ell][pair], on any thread.
+  using Finish = std::function<void(const Task&, const Cosmology&, std::span<const double>)>;
+
   virtual ~Engine() = default;
+  /// How many tasks it takes to keep it busy.
   [[nodiscard]] virtual int workers() const = 0;
-  /// The most multipoles that `integrate` takes. Runs of them start at multiples of `grain`.
+  /// The most multipoles in a task. Runs of them start at multiples of `grain`.
   [[nodiscard]] virtual Index most_ells() const = 0;
   [[nodiscard]] virtual Index grain() const = 0;
-  /// Fills [ell][pair].
-  virtual void integrate(const Cosmology& cosmology, Range ells, int worker, double* out) = 0;
+  virtual void integrate(std::span<const Task> tasks, const Finish& finish) = 0;
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem);

@@ -46,12 +46,17 @@ struct Spline {
     const Index last = count - 1;
     V slopes[kCurves];
     V carried[kCurves]{};
-    for (Index c = 0; c < kCurves; ++c)
-      slopes[c] = (values[stride + c] - values[c]) * knots[0].inverse_gap;
+    V here[kCurves];
+    for (Index c = 0; c < kCurves; ++c) {
+      here[c] = values[stride + c];
+      slopes[c] = (here[c] - values[c]) * knots[0].inverse_gap;
+    }
     for (Index i = 1; i < last; ++i) {
       const Knot knot = knots[i];
       for (Index c = 0, at = i * stride; c < kCurves; ++c, ++at) {
-        const V next = (values[at + stride] - values[at]) * knot.inverse_gap;
+        const V ahead = values[at + stride];
+        const V next = (ahead - here[c]) * knot.inverse_gap;
+        here[c] = ahead;
         bends[at] = carried[c] = knot.lower * carried[c] + (next - slopes[c]) * knot.inverse_pivot;
         slopes[c] = next;
       }

@@ -108,6 +108,13 @@ struct Window {
     return {above - 0.5 * width, 2 * (above - position) - 1};
   }
 
+  /// A GPU would turn a `memcpy` into byte loads.
+  static SHARDRUN_INLINE void load(double& value, const double& from) { value = from; }
+  template <class Vector>
+  static SHARDRUN_INLINE void load(Vector& values, const double& first) {
+    std::memcpy(&values, &first, sizeof(Vector));
+  }
+
   /// The weight of cell `first + tap`. A SIMD `Value` gets those of the next cells too.
   template <class Value>
   SHARDRUN_INLINE void weight(int tap, double offset, Value& value) const {
@@ -115,9 +122,9 @@ struct Window {
     Value even{};
     Value odd{};
     for (int term = tap_terms - 2; term >= 0; term -= 2) {
-      std::memcpy(&value, &taps[term][tap], sizeof(Value));
+      load(value, taps[term][tap]);
       even = even * square + value;
-      std::memcpy(&value, &taps[term + 1][tap], sizeof(Value));
+      load(value, taps[term + 1][tap]);
       odd = odd * square + value;
     }
     value = odd * offset + even;

@@ -15,8 +15,6 @@ constexpr Index kCarrierGrain = 64;
 // Nanoseconds on one AVX2 core. Only their ratios matter.
 constexpr double kDirectPair = 0.62;
 constexpr double kWindowSetUp = 150e3;
-/// A guess: how many cores a GPU is worth.
-constexpr double kGpuCores = 300;
 
 double weights_cost(int width) {
   return 3 + 0.8 * width;
@@ -36,6 +34,33 @@ double transform_cost(Index cells) {
 double transform_set_up(Index cells) {
   return 50e3 + 10 * static_cast<double>(std::min(cells, 256 * kKiB));
 }
+
+/// Nanoseconds on an H100, from the kernels' counts and that GPU's published rates.
+namespace gpu {
+
+constexpr double kInstruction = 1 / 30e3;
+constexpr double kByte = 1 / 3e3;
+constexpr double kLaunch = 5e3;
+/// Its 32 instructions are in float64, and so count twice.
+constexpr double kDirectPair = 64 * kInstruction;
+/// Clearing, converting and two passes of the transform.
+constexpr double kCell = 96 * kByte;
+
+/// One tone along one line of cells: working it out, and its atomics.
+double stroke(int width) {
+  return (300 + 50 * width) * kInstruction + 16 * width * kByte;
+}
+
+/// One signal's grids, in four launches.
+double grids(double tones, double lines, int width, double cells) {
+  return tones * lines * stroke(width) + cells * kCell + 4 * kLaunch;
+}
+
+double interpolation(int width) {
+  return (200 + 80 * width) * kInstruction;
+}
+
+}  // namespace gpu
 
 /// The first of 64, 128, 192, 256, 320, 384, 512, 640, 768, … that is at least `least`.
 Index transform_length(double least) {
@@ -94,7 +119,6 @@ bool Planner::is_accurate(double residual, double gain, Index count) const {
 }
 
 double Planner::seconds(double nanoseconds, double tasks) const {
-  if (demands_.on_gpu) return 1e-9 * nanoseconds / kGpuCores;
   return 1e-9 * nanoseconds * std::ceil(tasks / demands_.threads) / tasks;
 }
 
@@ -105,13 +129,19 @@ double Planner::segments_cost(const Band& band, double segments) const {
       demands_.threads, std::floor((static_cast<double>(demands_.memory) / grid_bytes - 1) / 2));
   if (threads < 1) return INFINITY;
   const double grids = segments * static_cast<double>(demands_.signals);
+  const double set_up = 1e-9 * (kWindowSetUp + transform_set_up(band.axis.cells));
+  if (demands_.on_gpu) {
+    return set_up + 1e-9 * static_cast<double>(demands_.signals) *
+                        gpu::grids(static_cast<double>(band.tones.size()), segments,
+                                   band.spreading.width,
+                                   segments * static_cast<double>(band.axis.cells));
+  }
   const double sharing = std::clamp(grids / threads, 1.0, 4.0);
   const int width = band.spreading.width;
   const double each = static_cast<double>(band.tones.size()) *
                           (weights_cost(width) / sharing + spread_cost(width)) +
                       transform_cost(band.axis.cells) + 100;
-  return seconds(grids * each, grids) * (demands_.on_gpu ? 1 : demands_.threads / threads) +
-         1e-9 * (kWindowSetUp + transform_set_up(band.axis.cells));
+  return seconds(grids * each, grids) * demands_.threads / threads + set_up;
 }
 
 void Planner::try_lattice(Band& best) const {
@@ -128,10 +158,11 @@ void Planner::try_lattice(Band& best) const {
       // The CPU fills only half the columns, and keeps only the runs that it needs.
       const Index columns =
           std::min(band.axis.cells / 2 + 3 * kSlabColumns, band.axis.cells + kSlabColumns);
-      const Index cells = demands_.on_gpu
-                              ? 2 * band.axis.cells * band.across.cells
-                              : columns * (runs + 8) +
-                                    (kSlabColumns + 2) * (band.axis.cells + band.across.cells + 32);
+      const Index cells =
+          demands_.on_gpu
+              ? 2 * band.axis.cells * band.across.cells + band.axis.cells + band.across.cells
+              : columns * (runs + 8) +
+                    (kSlabColumns + 2) * (band.axis.cells + band.across.cells + 32);
       if (cells * kCellBytes > demands_.memory) continue;
       const double visits = 1 + static_cast<double>(along.shape.width) / kSlabColumns;
       const double each = tones * (visits * 2 * weights_cost(across.shape.width) +
@@ -139,10 +170,14 @@ void Planner::try_lattice(Band& best) const {
                           static_cast<double>(columns) * (transform_cost(band.across.cells) +
                                                           3.0 * static_cast<double>(runs)) +
                           static_cast<double>(runs) * transform_cost(band.axis.cells);
-      band.cost =
-          seconds(each * static_cast<double>(demands_.signals), ceil_div(columns, kSlabColumns)) +
-          1e-9 * (2 * kWindowSetUp + transform_set_up(band.axis.cells) +
-                  transform_set_up(band.across.cells));
+      const double one_signal =
+          demands_.on_gpu
+              ? 1e-9 * gpu::grids(tones, across.shape.width, along.shape.width,
+                                  static_cast<double>(band.axis.cells * band.across.cells))
+              : seconds(each, ceil_div(columns, kSlabColumns));
+      band.cost = one_signal * static_cast<double>(demands_.signals) +
+                  1e-9 * (2 * kWindowSetUp + transform_set_up(band.axis.cells) +
+                          transform_set_up(band.across.cells));
       keep_cheaper(best, band);
     }
   }
@@ -179,10 +214,11 @@ void Planner::try_scattered(Band& best, double low, double high) const {
     const double step = std::min(room / (high - low), std::max(timing_.reach, 1e-30));
     if (step < 0x1p-44 * timing_.reach || high * step > 0x1p40) continue;
     const double carrier = nearest((low + high) / 2 * step * kCarrierGrain) / kCarrierGrain;
-    const double interpolation = seconds(times * static_cast<double>(demands_.signals) *
-                                             (weights_cost(second.shape.width) + 8),
-                                         times) +
-                                 1e-9 * (kWindowSetUp + 2 * times);
+    const double sums = times * static_cast<double>(demands_.signals);
+    const double interpolation =
+        (demands_.on_gpu ? 1e-9 * sums * gpu::interpolation(second.shape.width)
+                         : seconds(sums * (weights_cost(second.shape.width) + 8), times)) +
+        1e-9 * (kWindowSetUp + 2 * times);
     for (const Choice& choice : spreadings) {
       if (!is_accurate(0, choice.gain * second.gain, best.tones.size())) continue;
       for (Index cells = kCarrierGrain; cells <= kLongestTransform;
@@ -206,8 +242,10 @@ Band Planner::whole(Index count, double low, double high) const {
   Band best{{0, count}};
   if (may_use(Method::Direct)) {
     const auto times = static_cast<double>(timing_.count);
-    best.cost =
-        seconds(kDirectPair * static_cast<double>(count * demands_.signals) * (times + 8), times);
+    const double pairs = static_cast<double>(count * demands_.signals) * (times + 8);
+    // A GPU needs the times uploaded, at about 20 GB/s.
+    best.cost = demands_.on_gpu ? 1e-9 * (gpu::kDirectPair * pairs + 0.4 * times)
+                                : seconds(kDirectPair * pairs, times);
   }
   if (best.cost < 1e-9 * kWindowSetUp) return best;
   if (may_use(Method::Lattice)) try_lattice(best);

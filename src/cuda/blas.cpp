@@ -18,19 +18,6 @@ Blas::Blas(cudaStream_t stream) {
   check_blas(cublasSetStream(handle_, stream), "take a stream");
 }
 
-void Blas::multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
-                    bool adds) const {
-  // cuBLAS sees each matrix transposed, and so takes the two in the other order.
-  const double one = 1;
-  const double kept = adds ? 1 : 0;
-  check_blas(
-      cublasDgemm(handle_, CUBLAS_OP_N, CUBLAS_OP_N, static_cast<int>(out.columns),
-                  static_cast<int>(out.rows), static_cast<int>(left.columns), &one, right.data,
-                  static_cast<int>(right.stride), left.data, static_cast<int>(left.stride), &kept,
-                  out.data, static_cast<int>(out.stride)),
-      "multiply matrices");
-}
-
 void Blas::substitute(const DeviceArray<double*>& factors, Index dims,
                       const DeviceArray<double*>& rhs, Index columns, bool backward) const {
   // Transposed, L·X = B is Xᵀ·U = Bᵀ.

@@ -13,9 +13,6 @@ class Blas {
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
 
-  /// See Device::multiply.
-  void multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
-                bool adds) const;
   /// See Device::substitute.
   void substitute(const DeviceArray<double*>& factors, Index dims, const DeviceArray<double*>& rhs,
                   Index columns, bool backward) const;

@@ -192,11 +192,6 @@ void Device::zero(std::span<std::byte> on_card) const {
     check(cudaMemsetAsync(on_card.data(), 0, on_card.size(), stream_), "clear memory");
 }
 
-void Device::multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
-                      bool adds) {
-  blas().multiply(left, right, out, adds);
-}
-
 void Device::factorise(double* matrices, Index dims, Index count, int* failures) {
   if (!solver_) solver_ = std::make_unique<Solver>(*this);
   solver_->factorise(matrices, dims, count, failures);

@@ -36,15 +36,6 @@ struct Launch {
   Index layers = 1;
 };
 
-/// In C order, with rows `stride` elements apart.
-template <class T>
-struct Matrix {
-  T* data;
-  Index rows;
-  Index columns;
-  Index stride;
-};
-
 /// Fills the bytes of an upload from `offset` on, or takes those of a download. It runs on several
 /// threads, beside the caller.
 using Chunks = std::function<void(Index offset, std::span<std::byte> bytes)>;
@@ -130,10 +121,6 @@ class Device final : public Gpu {
     return values;
   }
 
-  /// out = left·right, or out += that, in float64: on the tensor cores of a card that has such.
-  void multiply(Matrix<const double> left, Matrix<const double> right, Matrix<double> out,
-                bool adds);
-
   /// Puts the Cholesky factor in the lower triangle of each of `count` symmetric matrices, and
   /// spoils the other. It marks each matrix that has no factor in `failures`.
   void factorise(double* matrices, Index dims, Index count, int* failures);
@@ -200,28 +187,6 @@ class DeviceArray {
 
   std::unique_ptr<std::byte, Release> bytes_{nullptr, Release{nullptr, 0}};
   Index size_ = 0;
-};
-
-/// Host memory that the stream copies from and to while the host goes on.
-class PinnedBuffer {
- public:
-  PinnedBuffer(Device& device, Index bytes);
-
-  /// Waits until the last copy is done.
-  template <class T>
-  [[nodiscard]] T* data() const {
-    return static_cast<T*>(when_free());
-  }
-  /// These enqueue a copy of the buffer's first bytes.
-  void send(std::span<std::byte> to) const;
-  void fetch(std::span<const std::byte> from) const;
-
- private:
-  struct State;
-
-  [[nodiscard]] void* when_free() const;
-
-  std::shared_ptr<State> state_;
 };
 
 template <class T>

@@ -95,10 +95,6 @@ __device__ inline Index add_to(Index& sum, Index term) {
   return static_cast<Index>(atomicAdd(reinterpret_cast<unsigned long long*>(&sum), term));
 }
 
-__device__ inline double add_to(double& sum, double term) {
-  return atomicAdd(&sum, term);
-}
-
 __device__ inline void raise_to(Index& most, Index value) {
   // Reading first spares nearly every thread the atomic.
   if (*static_cast<volatile Index*>(&most) < value)

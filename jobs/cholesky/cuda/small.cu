@@ -1,5 +1,4 @@
-// Small systems, thousands to a launch. Only their lower triangles cross the bus, and the host
-// packs one batch and unpacks another while the GPU works on a third.
+// Small systems, thousands to a launch. Only their lower triangles cross the bus.
 //
 // A packed system is the triangle row by row, and then each right-hand side as one more row. So
 // the steps that make the factor also solve L·y = b.
@@ -8,6 +7,7 @@
 #include <bit>
 
 #include "shardrun/cuda/kernel.hpp"
+#include "shardrun/cuda/pipeline.hpp"
 
 namespace shardrun::cholesky {
 namespace {
@@ -23,7 +23,8 @@ struct Packing {
   Int columns;
 
   [[nodiscard]] SHARDRUN_PORTABLE Int start(Int row) const {
-    return row < dims ? row * (row + 1) / 2 : dims * (dims + 1) / 2 + (row - dims) * dims;
+    const Int within = min(row, dims);
+    return (within * (within + 1) >> 1) + (row - within) * dims;
   }
   [[nodiscard]] SHARDRUN_PORTABLE Int size() const { return start(dims + columns); }
 };
@@ -47,24 +48,25 @@ __global__ void __launch_bounds__(kWarpSize)
   const int rows = offset < values ? packing.dims + packing.columns : 0;
   for (int j = 0; j < packing.dims; ++j) {
     double* pivot_row = row(j);
-    double pivot = 0;
 #pragma unroll 1
     for (int i = j + lane; i < rows; i += lanes) {
       double* own = row(i);
       double product = 0;
-      double square = 0;
+      const double* other = pivot_row;
 #pragma unroll 4
-      for (int k = 0; k < j; ++k) {
-        product = fma(own[k], pivot_row[k], product);
-        square = fma(pivot_row[k], pivot_row[k], square);
-      }
-      pivot = sqrt(pivot_row[j] - square);
-      if (i > j) own[j] = (own[j] - product) / pivot;
+      for (const double* end = own + j; own < end;) product = fma(*own++, *other++, product);
+      *own -= product;
+    }
+    const double pivot =
+        sqrt(__shfl_sync(cuda::kAllLanes, lane == 0 && rows > 0 ? pivot_row[j] : 1, 0, lanes));
+#pragma unroll 1
+    for (int i = j + lane; i < rows; i += lanes) {
+      double& entry = row(i)[j];
+      const double quotient = entry / pivot;
+      entry = i == j ? pivot : quotient;
     }
     __syncwarp();
-    if (lane == 0 && rows > 0) pivot_row[j] = pivot;
   }
-  __syncwarp();
 
   double* first_side = row(packing.dims);
   const int sides = rows > 0 ? packing.columns : 0;
@@ -94,9 +96,9 @@ class SmallFactoriser final : public Factoriser {
         packing_{static_cast<int>(sizes.dims), static_cast<int>(sizes.columns)},
         bytes_(packing_.size() * kBytes<double>),
         batch_(std::max<Index>(
-            std::min(std::min(kBatchBytes, context.resources().memory) / bytes_, sizes.count), 1)) {
+            std::min(std::min(kBatchBytes, context.resources().memory) / bytes_, sizes.count), 1)),
+        pipeline_(device_, batch_ * bytes_) {
     context.require_memory(bytes_, fmt::format("a {0} × {0} matrix", sizes.dims));
-    on_gpu_ = {device_, batch_ * packing_.size()};
   }
 
   [[nodiscard]] const char* method() const override { return "warps"; }
@@ -106,27 +108,25 @@ class SmallFactoriser final : public Factoriser {
     const int lanes = static_cast<int>(
         std::min<unsigned>(std::bit_ceil<unsigned>(sizes_.dims + sizes_.columns), kWarpSize));
     const int each = kWarpSize / lanes;
-    Range under_way;
-    std::size_t turn = 0;
-    for_pieces(indices, batch_, [&](Range batch) {
-      if (turn == buffers_.size()) buffers_.emplace_back(device_, batch_ * bytes_);
-      const auto bytes = on_gpu_.bytes().first(batch.size() * bytes_);
-      pack(batch, steps, buffers_[turn]);
-      buffers_[turn].send(bytes);
+    const auto enqueue = [&](Range batch, std::byte* packed) {
       cuda::launch(device_, solve_kernel, {ceil_div(batch.size(), each), kWarpSize, each * bytes_},
-                   on_gpu_.data(), batch.size(), packing_, lanes, sizes_.stops_halfway);
-      buffers_[turn].fetch(bytes);
-      turn = 1 - turn;
-      if (!under_way.empty()) unpack(under_way, steps, buffers_[turn]);
-      under_way = batch;
-    });
-    if (!under_way.empty()) unpack(under_way, steps, buffers_[1 - turn]);
+                   reinterpret_cast<double*>(packed), batch.size(), packing_, lanes,
+                   sizes_.stops_halfway);
+      return std::span<const std::byte>(packed, batch.size() * bytes_);
+    };
+    pipeline_.run(indices, batch_,
+                  {[&](Range batch, std::byte* to) {
+                     return pack(batch, steps, reinterpret_cast<double*>(to));
+                   },
+                   enqueue,
+                   [&](Range batch, const std::byte* from) {
+                     unpack(batch, steps, reinterpret_cast<const double*>(from));
+                   }});
   }
 
  private:
-  template <class Visit>
-  void for_systems(Range batch, const cuda::PinnedBuffer& buffer, const Visit& visit) const {
-    auto* packed = buffer.data<double>();
+  template <class Value, class Visit>
+  void for_systems(Range batch, Value* packed, const Visit& visit) const {
     context_.parallel(batch, ceil_div(32 * kKiB, bytes_), context_.resources().threads,
                       [&](Range some, int worker) {
                         for (Index i = some.begin; i < some.end; ++i)
@@ -134,7 +134,7 @@ class SmallFactoriser final : public Factoriser {
                       });
   }
 
-  void pack(Range batch, const Steps& steps, const cuda::PinnedBuffer& buffer) const {
+  Index pack(Range batch, const Steps& steps, double* buffer) const {
     const Index dims = sizes_.dims;
     for_systems(batch, buffer, [&](Index index, int worker, double* packed) {
       const System system = steps.load(index, worker);
@@ -144,9 +144,10 @@ class SmallFactoriser final : public Factoriser {
         for (Index i = 0; i < dims; ++i) *packed++ = system.rhs[i * sizes_.columns + side];
       }
     });
+    return batch.size() * bytes_;
   }
 
-  void unpack(Range batch, const Steps& steps, const cuda::PinnedBuffer& buffer) const {
+  void unpack(Range batch, const Steps& steps, const double* buffer) const {
     const Index dims = sizes_.dims;
     for_systems(batch, buffer, [&](Index index, int worker, const double* packed) {
       const Solved solved = steps.place(index, worker);
@@ -165,8 +166,7 @@ class SmallFactoriser final : public Factoriser {
   Packing<int> packing_;
   Index bytes_;
   Index batch_;
-  cuda::DeviceArray<double> on_gpu_;
-  std::vector<cuda::PinnedBuffer> buffers_;
+  cuda::Pipeline pipeline_;
 };
 
 }  // namespace

@@ -1,4 +1,5 @@
-// What one GPU thread does in each step of a sum of tones.
+// The kernels and steps of a sum of tones. Tones are spread in fixed point, by integer atomics, so
+// a run gives the same bits every time.
 #pragma once
 
 #include "shardrun/cuda/fft.hpp"
@@ -9,6 +10,7 @@
 namespace shardrun::tones {
 
 using cuda::Cell;
+using cuda::kWarpSize;
 
 /// One signal at one time, over one share of the tones. There are several shares if times are few.
 struct SumDirectly {
@@ -16,30 +18,45 @@ struct SumDirectly {
   Index share;
   const double* times;
   Index time_count;
+  /// [share][signal][time]; they are added to.
   double* sums;
 
   __device__ void operator()(Index thread) const {
     const Index place = thread % (time_count * tones.signals);
     const Index signal = place / time_count;
     const Index begin = thread / (time_count * tones.signals) * share;
-    const Index end = begin + share < tones.count ? begin + share : tones.count;
+    const Index end = min(begin + share, tones.count);
     const double time = times[place % time_count];
     double total = 0;
     double excess = 0;
     for (Index first = begin; first < end; first += kTonesPerSum) {
       double part = 0;
-      for (Index i = first; i < first + kTonesPerSum && i < end; ++i) {
-        part += tones.amp(signal, i) * cosine(tones.phase(signal, i, time));
-      }
+      for (Index i = first; i < min(first + kTonesPerSum, end); ++i)
+        part = fma(tones.amp(signal, i), cosine(tones.phase(signal, i, time)), part);
       add_compensated(total, excess, part);
     }
-    cuda::add_to(sums[place], total);
+    sums[thread] += total;
   }
 };
 
-__device__ inline double weight_of(const Window& window, int tap, const Stencil& stencil) {
+struct JoinShares {
+  const double* parts;
+  Index shares;
+  Index places;
+  double* sums;
+
+  __device__ void operator()(Index place) const {
+    double excess = 0;
+    double total = sums[place];
+    for (Index share = 0; share < shares; ++share)
+      add_compensated(total, excess, parts[share * places + place]);
+    sums[place] = total;
+  }
+};
+
+__device__ inline double weight_of(const Window& window, int tap, double offset) {
   double weight = 0;
-  window.weight(tap, stencil.offset, weight);
+  window.weight(tap, offset, weight);
   return weight;
 }
 
@@ -49,105 +66,139 @@ __device__ inline double correction_of(const Window& window, double frequency) {
   return correction;
 }
 
-/// An axis with its spreading window, which is on the card.
+/// An axis with its spreading window, which is on the GPU.
 struct Spreader {
   Axis axis;
   const Window* window;
+  /// For each sample.
+  const double* corrections;
 
-  [[nodiscard]] __device__ Index cell(const Stencil& stencil, int tap) const {
-    const Index cell = static_cast<Index>(stencil.first) + tap;
-    return cell < axis.cells ? cell : cell - axis.cells;
-  }
-
-  __device__ void spread(double frequency, double amp, double turns, Cell* grid) const {
-    const Stencil stencil = axis.place(*window, frequency);
-    const Cell value{amp * cosine(turns), amp * sine(turns)};
-    for (int tap = 0; tap < window->width; ++tap) {
-      const double weight = weight_of(*window, tap, stencil);
-      cuda::add_to(grid[cell(stencil, tap)].real, weight * value.real);
-      cuda::add_to(grid[cell(stencil, tap)].imaginary, weight * value.imaginary);
-    }
-  }
-
-  [[nodiscard]] __device__ double correction(Index sample) const {
-    return correction_of(*window, axis.frequency_of(sample));
+  [[nodiscard]] __device__ Index cell(Index first, int tap) const {
+    return first + tap < axis.cells ? first + tap : first + tap - axis.cells;
   }
 };
 
-/// One tone, on one row of the lattice's grid.
-struct SpreadOnLattice {
+/// One signal's tones. Spread, they add up to at most `bound` in any cell, which is 2⁶¹ units.
+struct Signal {
+  static constexpr double kUnits = 0x1p61;
   Tones tones;
-  Index signal;
-  double anchor;
-  Spreader along;
-  Spreader across;
-  Cell* grid;
+  Index number;
+  double bound;
 
-  __device__ void operator()(Index thread) const {
-    const Index i = thread / across.window->width;
-    const auto tap = static_cast<int>(thread % across.window->width);
-    const Stencil row = across.axis.place(*across.window, tones.freqs[i]);
-    along.spread(tones.freqs[i], tones.amp(signal, i) * weight_of(*across.window, tap, row),
-                 tones.phase(signal, i, anchor), grid + across.cell(row, tap) * along.axis.cells);
+  /// Tone i's value at `time`, times `weight`, in units.
+  [[nodiscard]] __device__ Cell value(Index i, double time, double weight) const {
+    const double amp = tones.amp(number, i) / bound * (kUnits * weight);
+    const double turns = tones.phase(number, i, time);
+    return {amp * cosine(turns), amp * sine(turns)};
+  }
+  [[nodiscard]] __device__ double from_units(double value) const {
+    return value * (1 / kUnits) * bound;
   }
 };
 
-struct SampleLattice {
-  Spreader along;
-  Spreader across;
-  const Cell* grid;
-  double* sums;
+/// What one tone adds along one line of cells: a lattice's row, or a segment's grid.
+struct Stroke {
+  double frequency;
+  Cell value;
+  Index line;
+};
 
-  __device__ void operator()(Index time) const {
-    const Index run = time / along.axis.samples;
-    const Index sample = time % along.axis.samples;
-    sums[time] +=
-        grid[across.axis.cell_of(run) * along.axis.cells + along.axis.cell_of(sample)].real *
-        along.correction(sample) * across.correction(run);
+struct LatticeStrokes {
+  Signal signal;
+  double anchor;
+  Spreader across;
+
+  __device__ Stroke operator()(Index i, int tap) const {
+    const double frequency = signal.tones.freqs[i];
+    const Stencil row = across.axis.place(*across.window, frequency);
+    return {frequency, signal.value(i, anchor, weight_of(*across.window, tap, row.offset)),
+            across.cell(static_cast<Index>(row.first), tap)};
   }
 };
 
 /// Some segments of one signal, with a grid each.
 struct SegmentGrids {
+  Signal signal;
   Spreader along;
   /// Null for pieces of runs, whose samples are the times.
   const Window* interpolation;
   const Segment* segments;
   Index count;
-  Cell* grids;
+  const Cell* grids;
 
-  [[nodiscard]] __device__ Cell* grid(Index segment) const {
-    return grids + segment * along.axis.cells;
+  __device__ Stroke operator()(Index i, int segment) const {
+    const double frequency = signal.tones.freqs[i];
+    const double weight = interpolation == nullptr
+                              ? 1
+                              : correction_of(*interpolation, along.axis.detuning(frequency));
+    return {frequency, signal.value(i, segments[segment].anchor, weight), segment};
+  }
+
+  [[nodiscard]] __device__ Cell sample(Index segment, Index number) const {
+    const Cell cell = grids[segment * along.axis.cells + along.axis.cell_of(number)];
+    return {cell.real * along.corrections[number], cell.imaginary * along.corrections[number]};
   }
 };
 
-/// Neighbouring threads take different grids, so that their atomic adds do not meet.
-struct SpreadOnSegment {
-  Tones tones;
-  Index signal;
-  SegmentGrids on;
+inline constexpr int kThreads = 128;
 
-  __device__ void operator()(Index thread) const {
-    const Index i = thread / on.count;
-    const Index segment = thread % on.count;
-    double amp = tones.amp(signal, i);
-    if (on.interpolation != nullptr)
-      amp *= correction_of(*on.interpolation, on.along.axis.detuning(tones.freqs[i]));
-    on.along.spread(tones.freqs[i], amp, tones.phase(signal, i, on.segments[segment].anchor),
-                    on.grid(segment));
+/// Each lane works out one stroke. The warp then adds them a few at a time, with neighbouring lanes
+/// on neighbouring numbers, so that its atomics coalesce. A tone's strokes share their weights.
+template <class Strokes>
+__global__ void __launch_bounds__(kThreads)
+    spread_kernel(const __grid_constant__ Strokes strokes, Index tones, int lines, Spreader along,
+                  Index* grid) {
+  struct alignas(16) Place {
+    double offset;
+    unsigned first;
+    unsigned line;
+  };
+  __shared__ Place places[kThreads];
+  __shared__ Cell values[kThreads];
+  const Index own = cuda::grid_thread();
+  if (own < tones * lines) {
+    const Stroke stroke = strokes(own / lines, static_cast<int>(own % lines));
+    const Stencil stencil = along.axis.place(*along.window, stroke.frequency);
+    places[threadIdx.x] = {stencil.offset, static_cast<unsigned>(stencil.first),
+                           static_cast<unsigned>(stroke.line)};
+    values[threadIdx.x] = stroke.value;
   }
-};
+  __syncwarp();
 
-struct CorrectSample {
-  SegmentGrids on;
-
-  __device__ void operator()(Index thread) const {
-    const Index sample = thread % on.along.axis.samples;
-    Cell& cell = on.grid(thread / on.along.axis.samples)[on.along.axis.cell_of(sample)];
-    const double correction = on.along.correction(sample);
-    cell = {cell.real * correction, cell.imaginary * correction};
+  const int lanes = 2 * along.window->width;
+  const int at_once = kWarpSize / lanes;
+  if (cuda::lane_index() >= at_once * lanes) return;
+  const int tap = cuda::lane_index() % lanes / 2;
+  const int part = cuda::lane_index() % 2;
+  const auto cells = static_cast<unsigned>(along.axis.cells);
+  const int start = static_cast<int>(threadIdx.x) - cuda::lane_index();
+  const auto end =
+      static_cast<int>(min(tones * lines - (own - threadIdx.x), Index{start + kWarpSize}));
+  double offset = NAN;
+  double weight = 0;
+  for (int i = start + cuda::lane_index() / lanes; i < end; i += at_once) {
+    const Place place = places[i];
+    if (place.offset != offset) weight = weight_of(*along.window, tap, offset = place.offset);
+    // Before the end, the difference wraps round to a large number.
+    const unsigned cell = min(place.first + tap, place.first + tap - cells);
+    cuda::add_to(grid[2 * (Index{place.line} * cells + cell) + part],
+                 __double2ll_rn(weight * reinterpret_cast<const double*>(values)[2 * i + part]));
   }
-};
+}
+
+/// The grid's second dimension counts the runs, as far as it can.
+__global__ void sample_lattice_kernel(Signal signal, Spreader along, Spreader across,
+                                      const Cell* grid, double* sums) {
+  const Index sample = cuda::grid_thread();
+  if (sample >= along.axis.samples) return;
+  const Cell* column = grid + along.axis.cell_of(sample);
+  const double correction = along.corrections[sample];
+  for (Index run = blockIdx.y; run < across.axis.samples; run += gridDim.y) {
+    sums[run * along.axis.samples + sample] +=
+        signal.from_units(column[across.axis.cell_of(run) * along.axis.cells].real * correction *
+                          across.corrections[run]);
+  }
+}
 
 /// One member of the segments.
 struct SampleSegment {
@@ -162,9 +213,9 @@ struct SampleSegment {
     const Index member = on.segments[0].members.begin + thread;
     const Index segment =
         first_where(on.count, [&](Index i) { return on.segments[i].members.end > member; });
-    const Cell* grid = on.grid(segment);
     if (on.interpolation == nullptr) {
-      sums[member] += grid[axis.cell_of(member - on.segments[segment].members.begin)].real;
+      sums[member] += on.signal.from_units(
+          on.sample(segment, member - on.segments[segment].members.begin).real);
       return;
     }
     const Index time = order == nullptr ? member : order[member];
@@ -173,11 +224,11 @@ struct SampleSegment {
     Cell value{0, 0};
     for (int tap = 0; tap < on.interpolation->width; ++tap) {
       const Cell cell =
-          grid[axis.cell_of(axis.samples / 2 + static_cast<Index>(stencil.first) + tap)];
-      const double weight = weight_of(*on.interpolation, tap, stencil);
+          on.sample(segment, axis.samples / 2 + static_cast<Index>(stencil.first) + tap);
+      const double weight = weight_of(*on.interpolation, tap, stencil.offset);
       value = {value.real + weight * cell.real, value.imaginary + weight * cell.imaginary};
     }
-    sums[time] += axis.remodulated(value.real, value.imaginary, position);
+    sums[time] += on.signal.from_units(axis.remodulated(value.real, value.imaginary, position));
   }
 };
 

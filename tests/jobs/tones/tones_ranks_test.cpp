@@ -326,8 +326,6 @@ TEST(Tones, RechecksAForcedMethodOnWholeRowsWhenTonesAreMany) {
 }
 
 TEST(Tones, PicksMethodsByCost) {
-  if (world().backend == Backend::Cuda)
-    GTEST_SKIP() << "on a GPU, sizes like these are summed directly";
   Case c;
   c.set_tones(random_values(20000, 10, 1e7, 17));
   c.times = grid(512, 128, 1e-3, 1e-7);
@@ -340,6 +338,22 @@ TEST(Tones, PicksMethodsByCost) {
   EXPECT_EQ(method_for(c), "scattered");
   c.set_tones({1, 2e7});
   EXPECT_EQ(method_for(c), "direct");
+}
+
+TEST(Tones, GivesTheSameBitsFromRunToRun) {
+  Case c;
+  c.set_tones(random_values(2000, 10, 1e6, 23));
+  c.times = grid(6, 20, 1e-4, 1e-7);
+  c.shape = {6, 20};
+  for (const char* method : {"direct", "lattice", "rows", "scattered"}) {
+    Arguments arguments = c.arguments();
+    arguments.set("method", method);
+    const Outcome first = run(tones(), arguments);
+    const Outcome second = run(tones(), arguments);
+    if (is_root()) {
+      EXPECT_EQ(first.get<double>("signal"), second.get<double>("signal")) << method;
+    }
+  }
 }
 
 TEST(Tones, SplitsOffTheFewTonesThatWouldNeedAVastGrid) {

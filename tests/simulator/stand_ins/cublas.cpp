@@ -29,24 +29,6 @@ const char* cublasGetStatusString(cublasStatus_t /*status*/) {
   return "stand-in error";
 }
 
-cublasStatus_t cublasDgemm(cublasHandle_t handle, cublasOperation_t transa,
-                           cublasOperation_t transb, int m, int n, int k, const double* alpha,
-                           const double* a, int lda, const double* b, int ldb, const double* beta,
-                           double* c, int ldc) {
-  require(transa == CUBLAS_OP_N && transb == CUBLAS_OP_N, "the stand-in knows the NN layout only");
-  const auto left = view_matrix(a, m, k, lda, handle->stream);
-  const auto right = view_matrix(b, k, n, ldb, handle->stream);
-  const auto out = view_matrix(c, m, n, ldc, handle->stream);
-  for (int j = 0; j < n; ++j) {
-    for (int i = 0; i < m; ++i) out(i, j) = *beta == 0 ? 0 : *beta * out(i, j);
-    for (int l = 0; l < k; ++l) {
-      const double factor = *alpha * right(l, j);
-      for (int i = 0; i < m; ++i) out(i, j) += left(i, l) * factor;
-    }
-  }
-  return CUBLAS_STATUS_SUCCESS;
-}
-
 cublasStatus_t cublasDtrsmBatched(cublasHandle_t handle, cublasSideMode_t side,
                                   cublasFillMode_t uplo, cublasOperation_t trans,
                                   cublasDiagType_t diag, int m, int n, const double* alpha,
