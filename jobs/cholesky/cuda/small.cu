@@ -26,24 +26,25 @@ struct Packing {
     const Int within = min(row, dims);
     return (within * (within + 1) >> 1) + (row - within) * dims;
   }
-  [[nodiscard]] SHARDRUN_PORTABLE Int size() const { return start(dims + columns); }
+  /// Even, for loads of 16 bytes.
+  [[nodiscard]] SHARDRUN_PORTABLE Int size() const { return (start(dims + columns) + 1) & ~1; }
 };
 
 /// A thread block is one warp, in which `lanes` neighbours share a system and take a row each.
 __global__ void __launch_bounds__(kWarpSize)
     solve_kernel(double* systems, Index count, Packing<int> packing, int lanes,
                  bool stops_halfway) {
-  extern __shared__ double shared[];
+  extern __shared__ double2 shared[];
   const int each = kWarpSize / lanes;
   const Index first = Index{blockIdx.x} * each;
   const int values = static_cast<int>(min(Index{each}, count - first)) * packing.size();
-  systems += first * packing.size();
+  auto* stored = reinterpret_cast<double2*>(systems + first * packing.size());
 #pragma unroll 8
-  for (int i = cuda::lane_index(); i < values; i += kWarpSize) shared[i] = systems[i];
+  for (int i = cuda::lane_index(); i < values / 2; i += kWarpSize) shared[i] = stored[i];
   __syncwarp();
 
   const int offset = cuda::lane_index() / lanes * packing.size();
-  const auto row = [&](int i) { return shared + offset + packing.start(i); };
+  const auto row = [&](int i) { return &shared->x + offset + packing.start(i); };
   const int lane = cuda::lane_index() % lanes;
   const int rows = offset < values ? packing.dims + packing.columns : 0;
   for (int j = 0; j < packing.dims; ++j) {
@@ -84,7 +85,7 @@ __global__ void __launch_bounds__(kWarpSize)
     __syncwarp();
   }
 #pragma unroll 8
-  for (int i = cuda::lane_index(); i < values; i += kWarpSize) systems[i] = shared[i];
+  for (int i = cuda::lane_index(); i < values / 2; i += kWarpSize) stored[i] = shared[i];
 }
 
 class SmallFactoriser final : public Factoriser {

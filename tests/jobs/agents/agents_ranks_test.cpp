@@ -135,6 +135,27 @@ TEST(Agents, FollowOnlyTheirNearestLinksAsConfidenceNearsOne) {
   }
 }
 
+TEST(Agents, FindTheirNearestLinksAnywhereInALargeCrowd) {
+  constexpr Index kCount = 4000;
+  Case c;
+  c.theta = random_values(kCount, -3, 3, 5);
+  c.confidence.assign(kCount, 0.5);
+  c.always.assign(kCount, 0);
+  std::vector<Index> chosen;
+  for (Index h = 0; h < kCount; h += 97) {
+    chosen.push_back(h);
+    c.confidence[h] = std::array{0.5, 1 - 1e-6, 1 - 1e-9, 1.0}[h % 4];
+  }
+  Arguments arguments = c.arguments();
+  arguments.set("update", column("u", chosen));
+  arguments.set("index-base", "0");
+  const Values theta = step_of(arguments);
+  for (const Index h : is_root() ? chosen : std::vector<Index>()) {
+    const Expected expected = expected_for(c, h);
+    EXPECT_LE(std::abs(std::remainder(theta[h] - expected.angle, 2 * kPi)), expected.bound) << h;
+  }
+}
+
 TEST(Agents, MeetAcrossPlusAndMinusPi) {
   Case c;
   for (double& angle : c.theta) angle = std::copysign(kPi, angle) - angle / 50;

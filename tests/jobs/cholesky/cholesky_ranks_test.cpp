@@ -77,7 +77,9 @@ TEST(Cholesky, MeetsItsBoundAtManySizes) {
     check<float>(5, 20, 9);
     check<double>(0, 4, 2);
   });
+  check<double>(2, 70, 3);
   check<double>(1, 203, 17);
+  check<double>(513, 2, 3100);  // Too wide for a GPU's shared memory.
   for (const double unit : {1e-280, 1e280}) check<double>(2, 12, 1, unit);
 }
 

@@ -51,6 +51,23 @@ TEST(Filter, KeepsRowsInOrderAndTypesUnchanged) {
   }
 }
 
+TEST(Filter, TestsAndCopiesEveryStoredType) {
+  const auto check = []<class T>(T /*type*/) {
+    const auto draws = random_values(1013, std::is_signed_v<T> ? -100 : 0, 100, 3);
+    const std::vector<T> values(draws.begin(), draws.end());
+    std::vector<double> kept;
+    std::copy_if(values.begin(), values.end(), std::back_inserter(kept),
+                 [](T x) { return x < 30 && x != 7; });
+    const Outcome outcome = filtered({{"x", column("x", values)}}, {"x<30", "x!=7"});
+    if (is_root()) {
+      EXPECT_EQ(outcome.get<double>("x"), kept) << kDType<T>.name();
+    }
+  };
+  std::apply([&](auto... types) { (check(types), ...); },
+             std::tuple<std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t,
+                        std::uint32_t, Index, std::uint64_t, float, double, long double>());
+}
+
 TEST(Filter, ComparesIntegersExactly) {
   const Array large =
       column<Index>("x", {9007199254740992, 9007199254740993, INT64_MIN, INT64_MAX});

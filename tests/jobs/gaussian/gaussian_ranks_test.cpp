@@ -140,6 +140,7 @@ TEST(Gaussian, MatchesTheReferenceAtManySizes) {
   for_each_simd_target([] {
     for (const Index dims : {1, 2, 6, 13, 37}) Mixture(dims, dims % 4 + 1).check_both(601);
     Mixture(3, 70).check_both(70);
+    Mixture(150, 2).check_both(40);
     Mixture(5, 2).check_both(0);
   });
 }
@@ -195,6 +196,18 @@ TEST(Gaussian, SingleHoldsItsBoundAtEveryStrengthOfCorrelation) {
       mixture.check<float>(points);
     }
   }
+}
+
+/// A bias in the sums would grow with the distance and the dimensions.
+TEST(Gaussian, SingleSufficesForFarPointsOfAWellConditionedModel) {
+  Mixture mixture(400, 1, 1e3);
+  Values points = mixture.draw(20);
+  for (double& x : points) x *= 300;
+  const Arguments given = mixture.arguments<float>(points);
+  const Outcome outcome = score(given);
+  mixture.expect_right(given, outcome);
+  EXPECT_EQ(
+      std::get<Index>(outcome.report.ranks.front().findings.details.at("distances_in_double")), 0);
 }
 
 TEST(Gaussian, FarPointsStillHavePosteriors) {

@@ -80,6 +80,12 @@ TEST(Reduce, KeepsTheVarianceUnderALargeOffset) {
   expect_accurate<double>(std::vector<double>(5000), 0.1);
 }
 
+TEST(Reduce, KeepsTheVarianceWhenABlockStartsWithAnOutlier) {
+  auto values = random_values(6200, 0, 1, 4);
+  values[0] = values[2048] = 1e9;
+  expect_accurate<double>(values);
+}
+
 TEST(Reduce, SurvivesHeavyCancellation) {
   auto values = random_values(40000, 0, 1e15, 1);
   for (std::size_t i = 0; i < 20000; ++i) values[39999 - i] = 0.001 - values[i];
@@ -125,6 +131,16 @@ TEST(Reduce, TakesEachColumnOverTheFirstAxis) {
     for (Index row = 0; row < 2100; ++row) own[row] = values[row * 2 * width + last];
     expect_statistics(own, statistics(array, {{"axis", "0"}}, last));
   }
+}
+
+TEST(Reduce, KeepsANanToItsOwnColumn) {
+  auto values = random_values(3000, -1, 5, 1);
+  values[302] = NAN;
+  const Array array = Array::of("x", {600, 5}, values);
+  EXPECT_EQ(statistics(array, {{"axis", "0"}}, 2).back(), 60);
+  std::vector<double> own(600);
+  for (std::size_t row = 0; row < own.size(); ++row) own[row] = values[row * 5 + 3];
+  expect_statistics(own, statistics(array, {{"axis", "0"}}, 3));
 }
 
 }  // namespace
