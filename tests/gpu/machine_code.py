@@ -1,7 +1,7 @@
 """Usage: machine_code.py CUDA_MODULE
 
-Checks search's machine code: the screen has tensor instructions, and no kernel that passes over
-the rows or the candidates uses local memory, which is where spilled registers go.
+Checks the machine code of the main kernels: the products have tensor instructions, and none uses
+local memory, which is where spilled registers go.
 """
 
 import os
@@ -12,7 +12,15 @@ import sysconfig
 from pathlib import Path
 
 SKIPPED = 77
-KERNELS = ("screen_kernel", "scan_kernel", "rescore_kernel", "select_kernel")
+# Each with an instruction that it must have.
+KERNELS = {
+    "screen_kernel": r"IMMA\.16832",
+    "scan_kernel": r"LDG\.E\.128",
+    "rescore_kernel": r"LDG\.E\.128",
+    "select_kernel": "ATOMS",
+    "distances_kernel": "[HD]MMA",
+    "sums_kernel": "DMMA",
+}
 
 
 def disassemble(module):
@@ -37,8 +45,8 @@ def main(module):
         seen.setdefault(architecture, set()).add(kernel)
         if re.search(r"\b(LDL|STL)\b", code):
             faults.append(f"sm_{architecture}: {name} uses local memory")
-        if kernel == "screen_kernel" and "IMMA.16832" not in code:
-            faults.append(f"sm_{architecture}: {name} has no tensor instructions")
+        if not re.search(KERNELS[kernel], code):
+            faults.append(f"sm_{architecture}: {name} lacks {KERNELS[kernel]}")
     for architecture, kernels in seen.items():
         print(f"sm_{architecture}: checked {', '.join(sorted(kernels))}")
         faults += [f"sm_{architecture} lacks {kernel}" for kernel in set(KERNELS) - kernels]

@@ -11,13 +11,15 @@ set(small_gpus PTXSIM_DEVICES=8 PTXSIM_SMS=2)
 add_test(NAME simulator.kernels COMMAND ${on_simulator} $<TARGET_FILE:gpu_tests>)
 set_tests_properties(simulator.kernels PROPERTIES ENVIRONMENT "${small_gpus}" COST 10)
 add_rank_test(simulator 1 cuda THROUGH ${on_simulator} ENVIRONMENT ${small_gpus})
-add_rank_test(simulator 2 cuda THROUGH ${on_simulator} ENVIRONMENT ${small_gpus} PTXSIM_SEED=2)
-add_rank_test(simulator 3 cuda THROUGH ${on_simulator} ENVIRONMENT ${small_gpus} PTXSIM_SEED=3)
+foreach(ranks 2 3)
+  add_rank_test(simulator ${ranks} cuda THROUGH ${on_simulator} FILTER -Tones.PicksMethodsByCost
+    ENVIRONMENT ${small_gpus} PTXSIM_SEED=${ranks})
+endforeach()
 add_rank_test(simulator.shared_gpu 2 cuda THROUGH ${on_simulator} FILTER "*AnyK:*Empty*:*Minlength"
   ENVIRONMENT PTXSIM_SMS=2)
 if(least_architecture LESS_EQUAL 75)
   add_rank_test(simulator.sm_75 1 cuda THROUGH ${on_simulator}
-    FILTER "Search.IsExactForAnyNumberOf*:*Empty*" ENVIRONMENT PTXSIM_ARCH=75 PTXSIM_SMS=3)
+    FILTER "Search.IsExactForAnyNumberOf*:*Empty*:*AtManySizes:Limber.M*:*EveryType*:*AnyNumberOfBins" ENVIRONMENT PTXSIM_ARCH=75 PTXSIM_SMS=3)
 endif()
 
 add_test(NAME machine_code

@@ -69,21 +69,18 @@ __global__ void __launch_bounds__(kWarpSize)
     __syncwarp();
   }
 
-  double* first_side = row(packing.dims);
-  const int sides = rows > 0 ? packing.columns : 0;
-  for (int j = packing.dims - 1; j >= 0 && packing.columns > 0 && !stops_halfway; --j) {
-    const double* factor = row(j);
+  // Lᵀ·x = y. Each x keeps the factor of its pivot until the last step.
+  for (int side = 0; side < packing.columns && !stops_halfway; ++side) {
+    double* x = row(packing.dims + side);
+    const double* factor = row(packing.dims - 1);
+    for (int j = packing.dims - 1; j > 0; factor -= j--) {
 #pragma unroll 1
-    for (int side = lane; side < sides; side += lanes)
-      first_side[side * packing.dims + j] /= factor[j];
-    __syncwarp();
-#pragma unroll 1
-    for (double* x = first_side; x < first_side + sides * packing.dims; x += packing.dims) {
-#pragma unroll 1
-      for (int i = lane; i < j; i += lanes) x[i] = fma(-factor[i], x[j], x[i]);
+      for (int i = lane; i < min(j, rows); i += lanes) x[i] -= factor[i] * (x[j] / factor[j]);
+      __syncwarp();
     }
-    __syncwarp();
+    for (int i = lane; i < min(packing.dims, rows); i += lanes) x[i] /= row(i)[i];
   }
+  __syncwarp();
 #pragma unroll 8
   for (int i = cuda::lane_index(); i < values / 2; i += kWarpSize) stored[i] = shared[i];
 }
