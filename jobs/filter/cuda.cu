@@ -182,6 +182,7 @@ class CudaEngine final : public Engine {
       deliveries.push_back({deliveries.empty() ? 0 : round_up(deliveries.back().end(), 16), to});
     const DeviceArray<std::byte> out(device_, deliveries.back().end());
     std::vector<Gathered> columns;
+    columns.reserve(kept.size());
     for (std::size_t c = 0; c < columns_.size(); ++c)
       columns.push_back({columns_[c].elements(rows), out.data() + deliveries[c].offset,
                          problem_.column(c).dtype().bytes});

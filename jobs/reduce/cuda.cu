@@ -169,7 +169,7 @@ template <class Value>
 __global__ void __launch_bounds__(1 << kLevels)
     join_kernel(const Summary<Value>* values, Range nodes, Summary<Value>* parents,
                 Summary<Value>* edges) {
-  __shared__ alignas(Summary<Value>) std::byte bytes[sizeof(Summary<Value>) << kLevels];
+  alignas(Summary<Value>) __shared__ std::byte bytes[sizeof(Summary<Value>) << kLevels];
   auto* shared = reinterpret_cast<Summary<Value>*>(bytes);
   const Index node = (nodes.begin >> kLevels << kLevels) + cuda::grid_thread();
   const auto place = [&](Index row) { return row * gridDim.y + blockIdx.y; };

@@ -41,8 +41,9 @@ __device__ inline void multiply_add(double upper, double lower, double right, do
 
 /// Sixteen terms in float16, two to a word. `left` has the first words of both rows, and then the
 /// second ones. The sums are truncated, not rounded. Before compute capability 7.5 they are NaN.
-__device__ inline void multiply_add(const unsigned (&left)[4], unsigned first, unsigned second,
-                                    float (&sums)[4]) {
+__device__ inline void multiply_add([[maybe_unused]] const unsigned (&left)[4],
+                                    [[maybe_unused]] unsigned first,
+                                    [[maybe_unused]] unsigned second, float (&sums)[4]) {
 #if __CUDA_ARCH__ >= 800
   asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
       "{%8, %9}, {%0, %1, %2, %3};"

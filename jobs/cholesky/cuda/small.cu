@@ -23,7 +23,7 @@ struct Packing {
   Int columns;
 
   [[nodiscard]] SHARDRUN_PORTABLE Int start(Int row) const {
-    const Int within = min(row, dims);
+    const Int within = std::min(row, dims);
     return (within * (within + 1) >> 1) + (row - within) * dims;
   }
   /// Even, for loads of 16 bytes.

@@ -137,7 +137,7 @@ class Step {
   [[nodiscard]] SHARDRUN_PORTABLE int first_axis() const { return first_axis_; }
   /// Those that are not all zeros. They count down from the run's last.
   [[nodiscard]] SHARDRUN_PORTABLE int tiles() const {
-    return min(most_tiles_, end_tile_ - first_axis_ / kTileAxes);
+    return std::min(most_tiles_, end_tile_ - first_axis_ / kTileAxes);
   }
   [[nodiscard]] int first_row(int tile) const { return (end_tile_ - 1 - tile) * kTileAxes; }
   [[nodiscard]] SHARDRUN_PORTABLE int words() const { return kAxesWords + tiles() * kTileWords; }
