@@ -1,5 +1,8 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 4.4)
 project(shardrun VERSION 0.1.0 LANGUAGES C CXX)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+  message(FATAL_ERROR "shardrun needs GCC 16 or later: name it in the variables CC and CXX")
+endif()
 
 option(SHARDRUN_CUDA "Build the CUDA module if the toolkit and NCCL are found" ON)
 option(SHARDRUN_TESTS "Build the tests" OFF)
@@ -9,7 +12,7 @@ option(SHARDRUN_WERROR "Treat compiler warnings as errors" OFF)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
 endif()
-set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
@@ -47,10 +50,6 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-semantic-interposition>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wno-psabi>")
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  # g++ 12 sees overlapping copies in sums of std::string that have none.
-  add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
-endif()
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SHARDRUN_WERROR})
 if(SHARDRUN_SANITIZE)
   add_compile_options(-Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
@@ -75,6 +74,7 @@ file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp jobs/*.cu jobs/*
 list(REMOVE_ITEM library_sources ${cuda_sources})
 add_library(shardrun_library SHARED ${library_sources})
 set_target_properties(shardrun_library PROPERTIES OUTPUT_NAME shardrun EXPORT_NAME shardrun)
+# The headers stay C++20, because nvcc compiles them too.
 target_compile_features(shardrun_library PUBLIC cxx_std_20)
 target_include_directories(shardrun_library
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src jobs)
@@ -142,7 +142,7 @@ install(TARGETS shardrun_library shardrun_command EXPORT shardrun-targets
 install(EXPORT shardrun-targets NAMESPACE shardrun:: DESTINATION ${package_folder})
 install(DIRECTORY include/shardrun TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/shardrun-config.cmake ${PROJECT_BINARY_DIR}/shardrun-config-version.cmake
-  DESTINATION ${package_folder})
+  cmake/enable-cuda.cmake DESTINATION ${package_folder})
 
 include(cmake/package.cmake)
 

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-GCC_ONLY_FLAGS = ("-fno-tree-pre", "-fno-tree-ter", "-Wno-restrict")
+GCC_ONLY_FLAGS = ("-fno-tree-pre", "-fno-tree-ter")
 # Kernels work out offsets in 32 bits where those suffice, because a GPU has no wider multiplier.
 CUDA_SETTINGS = """InheritParentConfig: true
 Checks: -bugprone-implicit-widening-of-multiplication-result
