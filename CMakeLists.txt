@@ -45,6 +45,9 @@ find_path(ZIP_INCLUDE_DIR zip.h REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
 find_path(DEFLATE_INCLUDE_DIR libdeflate.h REQUIRED)
 find_library(DEFLATE_LIBRARY deflate REQUIRED)
+find_path(CSV_INCLUDE_DIR csv.h REQUIRED)
+find_library(CSV_LIBRARY csv REQUIRED)
+find_package(ZLIB REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 
 add_compile_options(
@@ -80,14 +83,15 @@ target_include_directories(shardrun_library
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src jobs)
 target_include_directories(shardrun_library SYSTEM
   PUBLIC $<BUILD_INTERFACE:${RANDOM123_INCLUDE_DIR}> PRIVATE ${FFTW_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR}
-  ${ZIP_INCLUDE_DIR} ${DEFLATE_INCLUDE_DIR})
+  ${ZIP_INCLUDE_DIR} ${DEFLATE_INCLUDE_DIR} ${CSV_INCLUDE_DIR})
 target_compile_definitions(shardrun_library PRIVATE SHARDRUN_VERSION="${PROJECT_VERSION}")
 # Results are the same bits on every backend only if no compiler fuses a multiply with an add.
 target_compile_options(shardrun_library PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
 target_link_libraries(shardrun_library
   PUBLIC MPI::MPI_CXX fmt::fmt
   PRIVATE OpenMP::OpenMP_CXX Threads::Threads shardrun_simd nlohmann_json::nlohmann_json Eigen3::Eigen
-          ${FFTW_LIBRARY} ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${DEFLATE_LIBRARY} ${CMAKE_DL_LIBS})
+          ${FFTW_LIBRARY} ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${DEFLATE_LIBRARY} ${CSV_LIBRARY}
+          ZLIB::ZLIB ${CMAKE_DL_LIBS})
 target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
 
 # With this pass, g++ copies every accumulator on each turn of the int8 loops.
@@ -106,12 +110,15 @@ set_source_files_properties(src/cpu/elementary.cpp src/cpu/simd.cpp src/io/half.
 # Loaded only for an HDF5 file, because its libraries would slow every start.
 find_package(HDF5 1.10.5 COMPONENTS C)
 if(HDF5_FOUND)
-  add_library(shardrun_hdf5 MODULE src/hdf5/chunks.cpp src/hdf5/places.cpp src/hdf5/reader.cpp)
+  add_library(shardrun_hdf5 MODULE src/hdf5/chunks.cpp src/hdf5/conventions.cpp src/hdf5/places.cpp
+    src/hdf5/reader.cpp src/hdf5/storage.cpp)
   target_compile_definitions(shardrun_hdf5 PRIVATE H5Dread_chunk_vers=1)
   target_include_directories(shardrun_hdf5 PRIVATE src)
   target_link_libraries(shardrun_hdf5 PRIVATE shardrun_library HDF5::HDF5)
   install(TARGETS shardrun_hdf5 DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()
+
+include(cmake/parquet.cmake)
 
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_library(shardrun_command SHARED ${command_sources})

@@ -59,11 +59,13 @@ if(TARGET shardrun_cuda)
 endif()
 
 add_test(NAME slurm_cluster COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/slurm_cluster)
-foreach(script users_files documented_commands)
+add_test(NAME users_files
+  COMMAND ${PYTHON} -B -m unittest discover --start-directory ${CMAKE_CURRENT_SOURCE_DIR}/files)
+foreach(script documented_commands mask_noise)
   add_test(NAME ${script} COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/${script}.py)
 endforeach()
-set_tests_properties(slurm_cluster users_files documented_commands PROPERTIES TIMEOUT 600
-  ENVIRONMENT "${mpi_environment}" SKIP_RETURN_CODE 77 COST 100
+set_tests_properties(slurm_cluster users_files documented_commands mask_noise PROPERTIES
+  TIMEOUT 600 ENVIRONMENT "${mpi_environment}" SKIP_RETURN_CODE 77 COST 100
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:shardrun>)
 
 add_test(NAME installed_example

@@ -48,6 +48,19 @@ auto with_compute_type(DType dtype, const Visit& visit) {
   return dtype.converts_to(kDType<Index>) ? visit(Index{}) : visit(std::uint64_t{});
 }
 
+/// What a reader has to say of an array, for the summary, the report and messages.
+struct Provenance {
+  /// Such as the header that was taken, and the lines that were skipped.
+  std::vector<std::string> notes{};
+  std::vector<std::string> column_names{};
+  /// The files in order, each with its count of rows.
+  std::vector<std::pair<std::string, Index>> files{};
+  /// If the file could also be read in another shape, the refusal for an option that takes any.
+  std::string doubt{};
+  /// For text, the line that holds an element.
+  std::function<Index(Index element)> line_of{};
+};
+
 class Array;
 
 /// Where an array's elements come from, numbered in C order. Safe to call from many threads.
@@ -77,7 +90,7 @@ class Array {
   Array() = default;
   Array(std::string name, DType dtype, Shape shape, std::shared_ptr<const Source> source);
 
-  /// Opens `PATH` or `PATH:SELECTOR`, where the path may be a glob, or `stack:` and a glob.
+  /// Opens `PATH` or `PATH:SELECTOR`, with the globs and prefixes of docs/formats.md.
   /// The `threads` count the lines of a text file.
   static Array open(const std::string& location, int threads = 1);
 
@@ -99,6 +112,15 @@ class Array {
   [[nodiscard]] Index rows() const { return shape_.empty() ? 1 : shape_.front(); }
   [[nodiscard]] Index row_length() const { return row_length_; }
 
+  [[nodiscard]] const Provenance& provenance() const;
+  [[nodiscard]] Array with(Provenance provenance) const;
+
+  /// Of this shape: each element `each` times in turn, and then all of that again as often as fits.
+  [[nodiscard]] Array broadcast(Shape shape, Index each = 1) const;
+  /// A plain number, as often as `shape` needs it; any other array as it is.
+  [[nodiscard]] Array spread_over(Shape shape) const {
+    return shape_.empty() ? broadcast(std::move(shape)) : *this;
+  }
   [[nodiscard]] Array reshaped(Shape shape) const;
   [[nodiscard]] Array first_rows(Index count) const;
   /// Drops unit axes, leading ones first, until at most `axes` are left or none can go.
@@ -200,6 +222,7 @@ class Array {
   Shape shape_{0};
   Index row_length_ = 1;
   std::shared_ptr<const Source> source_;
+  std::shared_ptr<const Provenance> provenance_;
 };
 
 using NamedArrays = std::vector<std::pair<std::string, Array>>;

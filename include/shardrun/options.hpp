@@ -48,6 +48,12 @@ struct Option {
   bool takes_requests = false;
   /// Whether an array option takes a plain number too.
   bool takes_number = false;
+  /// Whether any shape suits an array option, so that a file with two readings must be refused.
+  bool takes_any_shape = false;
+  /// Whether text whose columns are all integers is read as integers.
+  bool keeps_integers = false;
+  /// A choice that gives the same results as none, so that a checkpoint made without it resumes.
+  std::string same_as_absent{};
 };
 
 inline Option required_array(const char* name, const char* help) {
@@ -58,6 +64,11 @@ inline Option required_array(const char* name, const char* help) {
 inline Option count_option(const char* name, const char* help, const char* fallback, Index least,
                            Index most) {
   return {name, Kind::Integer, "N", help, fallback, false, least, most};
+}
+
+inline Option or_number(Option option) {
+  option.takes_number = true;
+  return option;
 }
 
 inline Option seed_option() {

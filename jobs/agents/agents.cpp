@@ -186,7 +186,8 @@ JobSpec job_spec() {
       {"mpirun -n 2 shardrun agents --theta theta.npy --confidence c.npy --steps 100 --out run"},
       {
           required_array("theta", "The angles in radians, [N]"),
-          required_array("confidence", "C, at most 1, [N]; a weight is exp(-distance / (1 - C))"),
+          or_number(required_array(
+              "confidence", "C, at most 1: a number or [N]; a weight is exp(-distance / (1 - C))")),
           {"always", Kind::Array, "ARRAY", "A mask [N] of the agents that everyone is linked to"},
           {"update", Kind::Array, "ARRAY", "The indices of the agents that update (default: all)"},
           {"index-base", Kind::Choice, "0|1", "What --update calls the first agent"},

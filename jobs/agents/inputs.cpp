@@ -19,7 +19,7 @@ std::vector<double> checked_values(const Array& array, const IsValid& is_valid,
 }
 
 Array per_agent(const Arguments& arguments, const std::string& option, Index count) {
-  const auto& given = arguments.get<Array>(option);
+  const Array given = arguments.get<Array>(option).spread_over({count});
   const std::string wanted =
       fmt::format("--{} needs one value for each of the {} agents", option, count);
   if (given.size() != count)

@@ -24,7 +24,9 @@ class Bincount final : public Job {
       : context_(context), least_bins_(arguments.get<Index>("minlength")) {
     problem_.values = arguments.get<Array>("values").as_vector("--values needs one column");
     if (kIsWeighted)
-      problem_.weights = arguments.get<Array>("weights").as_column_beside(problem_.values);
+      problem_.weights = arguments.get<Array>("weights")
+                             .spread_over(problem_.values.shape())
+                             .as_column_beside(problem_.values);
     context.require_memory(kLeastMemory, "counting");
     problem_.most_bins = arguments.get<Index>("max-bins");
     problem_.bins_that_fit = std::min(context.resources().memory, context.resources().host_memory) /
@@ -136,9 +138,15 @@ void Problem::refuse_rows(Range rows) const {
       remedy =
           fmt::format("that is past --max-bins {}; correct it, or renumber the values", most_bins);
     } else if (value == std::floor(value) && value >= 0) {
+      // Later rows may need more still.
+      double most = value;
+      for_pieces({0, values.size()}, 4 * kKiB, [&](Range some) {
+        for (const double other : values.elements(some, scratch))
+          most = other < static_cast<double>(most_bins) ? std::max(most, other) : most;
+      });
       remedy = fmt::format(
-          "so many bins need --memory {}",
-          format_size((static_cast<Index>(value) + 1) * bytes_per_bin(weights.has_value())));
+          "the values up to {} need --memory {}", most,
+          format_size((static_cast<Index>(most) + 1) * bytes_per_bin(weights.has_value())));
     }
     values.refuse_value(row, fmt::format("{}", value), remedy);
   }
@@ -151,7 +159,7 @@ JobSpec job_spec() {
           {"mpirun -n 2 shardrun bincount --values labels.npy --minlength 1000 --out counted"},
           {
               required_array("values", "Whole numbers from 0, [N]"),
-              {"weights", Kind::Array, "ARRAY", "Add these in place of 1, [N]"},
+              or_number({"weights", Kind::Array, "ARRAY", "Add these in place of 1, [N]"}),
               count_option("minlength", "The least number of bins", "0", 0, kMostBins),
               count_option("max-bins", "Refuse a value that would need more bins", "268435456", 1,
                            kMostBins),

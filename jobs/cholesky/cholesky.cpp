@@ -14,6 +14,12 @@
 namespace shardrun::cholesky {
 namespace {
 
+/// Unit axes go only if that leaves a plain batch.
+Array without_unit_axes(const Array& given) {
+  const Array squeezed = given.squeezed(3);
+  return squeezed.shape().size() <= 3 ? squeezed : given;
+}
+
 /// One output's rows for a window of matrices. They are worked out in float64 and stored as `Out`.
 template <class Out>
 class Window {
@@ -60,11 +66,10 @@ template <class Out>
 class Cholesky final : public Job {
  public:
   Cholesky(Context& context, const Arguments& arguments)
-      : context_(context), matrices_(arguments.get<Array>("matrices").squeezed(3)) {
+      : context_(context), matrices_(without_unit_axes(arguments.get<Array>("matrices"))) {
     const Shape& shape = matrices_.shape();
-    if (shape.size() < 2 || shape.size() > 3 || shape.back() != shape.end()[-2] ||
-        shape.back() == 0)
-      refuse("{} is {}; --matrices needs [B, D, D] or [D, D]", matrices_.name(),
+    if (shape.size() < 2 || shape.back() != shape.end()[-2] || shape.back() == 0)
+      refuse("{} is {}; --matrices needs [D, D], with any leading axes", matrices_.name(),
              format_shape(shape));
     batch_shape_.assign(shape.begin(), shape.end() - 2);
     sizes_ = {element_count(batch_shape_), shape.back()};
@@ -235,7 +240,7 @@ JobSpec job_spec() {
           "Factorise a batch of symmetric positive definite matrices, and solve with them",
           {"mpirun -n 2 shardrun cholesky --matrices kernels.npy --rhs y.npy --out solved"},
           {
-              required_array("matrices", "[B, D, D], or one [D, D]"),
+              required_array("matrices", "[B, D, D], with any leading axes, or one [D, D]"),
               {"rhs", Kind::Array, "ARRAY",
                "Right-hand sides: [B, D] or [B, D, M]; for one matrix, [D] or [D, M]"},
           },

@@ -2,7 +2,10 @@
 
 #include <bit>
 #include <numeric>
+#include <optional>
+#include <utility>
 
+#include "gaussian/spectrum.hpp"
 #include "shardrun/check.hpp"
 #include "shardrun/tile.hpp"
 
@@ -35,6 +38,22 @@ bool is_plainly_symmetric(const double* matrix, Index dims) {
   return (differences[0] | differences[1]) == 0;
 }
 
+/// A computed inverse is asymmetric by about its precision times its condition number.
+double rounding_of_inverse(const double* matrix, const std::vector<double>& roots,
+                           double precision) {
+  constexpr double kMostRounding = 1e-4;
+  const Index dims = std::ssize(roots);
+  std::vector<double> correlation(dims * dims);
+  for (Index i = 0; i < dims * dims; ++i)
+    correlation[i] = std::midpoint(matrix[i], matrix[i % dims * dims + i / dims]) /
+                     (roots[i / dims] * roots[i % dims]);
+  if (!std::ranges::all_of(correlation, [](double entry) { return std::abs(entry) < 2; })) return 0;
+  const auto values = gaussian::eigenvalues(correlation.data(), dims);
+  return values.front() > 0
+             ? std::min(32 * precision * values.back() / values.front(), kMostRounding)
+             : 0;
+}
+
 }  // namespace
 
 double precision_of(DType dtype) {
@@ -44,10 +63,13 @@ double precision_of(DType dtype) {
 
 std::string name_of_matrix(const Array& matrices, Index index, std::size_t own_axes) {
   const Shape& shape = matrices.shape();
-  const Index inner = shape.size() > own_axes + 1 ? shape[1] : 0;
-  return fmt::format(
-      "{}, {} {} (counting from 0)", matrices.name(), own_axes == 2 ? "matrix" : "row",
-      inner > 0 ? format_shape({index / inner, index % inner}) : std::to_string(index));
+  Shape place(shape.begin(), shape.end() - static_cast<Index>(std::min(own_axes, shape.size())));
+  Index rest = index;
+  for (auto axis = place.rbegin(); axis != place.rend(); ++axis)
+    *axis = std::exchange(rest, rest / *axis) % *axis;
+  return fmt::format("{}, {} {} (counting from 0)", matrices.name(),
+                     own_axes == 2 ? "matrix" : "row",
+                     place.size() > 1 ? format_shape(place) : std::to_string(index));
 }
 
 const double* read_symmetric(const Array& matrices, Index dims, Index index,
@@ -58,6 +80,7 @@ const double* read_symmetric(const Array& matrices, Index dims, Index index,
   if (values.data() != scratch.data()) scratch.assign(values.begin(), values.end());
   std::vector<double> roots(dims);
   for (Index i = 0; i < dims; ++i) roots[i] = std::sqrt(std::abs(scratch[i * dims + i]));
+  std::optional<double> inverse_slack;
   const double slack = std::max(32 * precision_of(matrices.dtype()), 1e-10);
   for (Index i = 0; i < dims; ++i) {
     for (Index j = 0; j < i; ++j) {
@@ -66,8 +89,13 @@ const double* read_symmetric(const Array& matrices, Index dims, Index index,
       // Widening a float32 matrix leaves its rounding in it.
       const bool was_narrow =
           lower == static_cast<float>(lower) && upper == static_cast<float>(upper);
-      if (std::abs(lower - upper) >
-          std::max(slack, was_narrow ? 0x1p-18 : 0) * roots[i] * roots[j]) {
+      const auto exceeds = [&](double share) {
+        return std::abs(lower - upper) > share * roots[i] * roots[j];
+      };
+      const bool is_doubtful = exceeds(std::max(slack, was_narrow ? 0x1p-18 : 0));
+      if (is_doubtful && !inverse_slack)
+        inverse_slack = rounding_of_inverse(scratch.data(), roots, precision_of(matrices.dtype()));
+      if (is_doubtful && exceeds(*inverse_slack)) {
         refuse(
             "{} is not symmetric: [{}, {}] is {} and [{}, {}] is {}; give both triangles in full",
             name_of_matrix(matrices, index), i, j, lower, j, i, upper);

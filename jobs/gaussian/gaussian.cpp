@@ -55,12 +55,14 @@ class Gaussian final : public Job {
     components_ = make_components(context_, problem_);
     engine_->prepare();
     const Index rows = problem_.models * window_;
-    if (wanted_.contains("loglik")) loglik_ = Buffer<Out>(rows * problem_.components);
+    if (wanted_.contains("loglik") || problem_.allows_singular)
+      loglik_ = Buffer<Out>(rows * problem_.components);
     if (wanted_.contains("posterior")) posterior_ = Buffer<Out>(rows * problem_.components);
     if (wanted_.contains("logdensity")) logdensity_ = Buffer<Out>(rows);
     label_ = Buffer<Index>(rows);
     for (const Component& component : components_) ranks_.push_back(component.rank);
     if (*std::min_element(ranks_.begin(), ranks_.end()) < problem_.dims) {
+      tests_support_ = !problem_.ignores_off_support;
       context_.findings().notes.push_back(fmt::format(
           "some covariances are singular; the ranks are {}{}",
           fmt::join(std::span(ranks_).first(std::min<std::size_t>(ranks_.size(), 20)), ", "),
@@ -69,10 +71,11 @@ class Gaussian final : public Job {
   }
 
   void run() override {
+    keep_rule_of_checkpoint();
     const Index count = problem_.components;
     const Results<Out> out{loglik_.data(), posterior_.data(), logdensity_.data(), label_.data()};
     const auto for_outputs = [&](const auto& visit) {
-      if (out.loglik != nullptr) visit("loglik", out.loglik, Shape{count});
+      if (wanted_.contains("loglik")) visit("loglik", out.loglik, Shape{count});
       if (out.posterior != nullptr) visit("posterior", out.posterior, Shape{count});
       if (out.logdensity != nullptr) visit("logdensity", out.logdensity, Shape{});
       if (wanted_.contains("label")) visit("label", out.label, Shape{});
@@ -87,10 +90,14 @@ class Gaussian final : public Job {
     context_.begin_stage("gaussian", static_cast<double>(context_.findings().shard.size()));
     map_windows(context_, "rows", blocks_, window_, [&](Range own) {
       static_cast<Engine<Out>&>(*engine_).score(own, out);
-      for (Index i = 0; i < problem_.models * own.size(); ++i) {
-        if (out.label[i] == kUnsettled)
-          score_plainly(i / own.size(), own.begin + i % own.size(), out.from(i, count));
-      }
+      context_.parallel({0, problem_.models * own.size()}, 4 * kKiB, context_.resources().threads,
+                        [&](Range some, int /*worker*/) {
+                          for (Index i = some.begin; i < some.end; ++i) {
+                            if (out.label[i] == kUnsettled || tests_support_)
+                              settle(i / own.size(), own.begin + i % own.size(),
+                                     out.from(i, count));
+                          }
+                        });
       for_outputs([&]<class T>(const char* name, const T* values, const Shape& row) {
         const Index width = element_count(row);
         for (Index model = 0; model < problem_.models; ++model) {
@@ -113,6 +120,11 @@ class Gaussian final : public Job {
     double logdensity = 0;
     Index label = 0;
     score_plainly<double>(model, row, {loglik.data(), posterior.data(), &logdensity, &label});
+    if (label < 0) {
+      if (wanted_.contains("label"))
+        expect_close("label", row, outputs.read("label").value(model * blocks_.length + row), -1);
+      return;
+    }
     const auto slack = [&](Index of) {
       const Component& component = components_[model * count + of];
       const double size = static_cast<double>(problem_.dims) + 2 * (component.peak - loglik[of]);
@@ -141,20 +153,66 @@ class Gaussian final : public Job {
     return leading;
   }
 
-  /// It refuses a row that is not finite, and copes with distances past float64.
+  /// A checkpoint of release 0.1.0 has no note of its rule, and goes on with that release's.
+  void keep_rule_of_checkpoint() {
+    if (!tests_support_) return;
+    auto& tests = context_.state<Index>("tests support");
+    if (tests.empty()) tests = {context_.finished("rows").empty() ? 1 : 0};
+    context_.team().broadcast(tests);
+    tests_support_ = tests[0] != 0;
+  }
+
+  /// Mends the engine's outputs for a row that overflowed, or lies off a support.
+  void settle(Index model, Index row, const Results<Out>& out) const {
+    const auto is_finite = [](Out loglik) { return std::isfinite(loglik); };
+    if (*out.label == kUnsettled ||
+        !std::all_of(out.loglik, out.loglik + problem_.components, is_finite))
+      return score_plainly(model, row, out);
+    std::vector<long double> logliks(out.loglik, out.loglik + problem_.components);
+    mix_on_support(model, point_at(row), logliks, out, true);
+  }
+
+  [[nodiscard]] std::vector<double> point_at(Index row) const {
+    return problem_.data.finite_values({row * problem_.dims, (row + 1) * problem_.dims});
+  }
+
+  /// `is_mixed` says that `out` already holds the mixture of these `logliks`.
   template <class T>
-  void score_plainly(Index model, Index row, const Results<T>& out) const {
-    const auto point =
-        problem_.data.finite_values({row * problem_.dims, (row + 1) * problem_.dims});
+  void mix_on_support(Index model, const std::vector<double>& point,
+                      std::vector<long double>& logliks, const Results<T>& out,
+                      bool is_mixed) const {
     const Component* components = &components_[model * problem_.components];
-    std::vector<long double> logliks(problem_.components);
-    for (Index k = 0; k < problem_.components; ++k)
-      logliks[k] = components[k].peak - plain_distance(components[k], point) / 2;
+    Index best = -1;
+    const auto score = [&](Index k) {
+      return k < 0 ? -INFINITY : logliks[k] + components[k].log_weight;
+    };
+    for (Index k = 0; k < problem_.components; ++k) {
+      if (tests_support_ && is_off_support(problem_, components[k], point)) {
+        logliks[k] = -INFINITY;
+        is_mixed = false;
+      }
+      if (score(k) > score(best)) best = k;
+    }
+    if (is_mixed) return;
     mix(
         problem_.components, [&](Index k) { return logliks[k]; },
         [&](Index k) { return components[k].log_weight; }, out);
-    if (*out.label == kUnsettled)
-      refuse("--scale is too large for the covariances of {}; lower it", problem_.spreads.name());
+    *out.label = best;
+    if (best < 0 && out.logdensity != nullptr) *out.logdensity = -INFINITY;
+  }
+
+  /// It refuses a row that is not finite, and copes with distances past float64.
+  template <class T>
+  void score_plainly(Index model, Index row, const Results<T>& out) const {
+    const auto point = point_at(row);
+    const Component* components = &components_[model * problem_.components];
+    std::vector<long double> logliks(problem_.components);
+    for (Index k = 0; k < problem_.components; ++k) {
+      logliks[k] = components[k].peak - plain_distance(components[k], point) / 2;
+      if (!std::isfinite(logliks[k]))
+        refuse("--scale is too large for the covariances of {}; lower it", problem_.spreads.name());
+    }
+    mix_on_support(model, point, logliks, out, false);
   }
 
   Context& context_;
@@ -164,6 +222,7 @@ class Gaussian final : public Job {
   Index window_ = 0;
   std::vector<Component> components_;
   std::vector<Index> ranks_;
+  bool tests_support_ = false;
   std::unique_ptr<AnyEngine> engine_;
   Buffer<Out> loglik_;
   Buffer<Out> posterior_;
@@ -190,8 +249,10 @@ JobSpec job_spec() {
       {
           required_array("data", "[N, D]; more leading axes carry through to the outputs"),
           required_array("means", "[K, D]"),
-          {"covariances", Kind::Array, "ARRAY", "[K, D, D], or [T, K, D, D] for T models"},
-          {"variances", Kind::Array, "ARRAY", "[K, D] or [T, K, D], in place of covariances"},
+          {"covariances", Kind::Array, "ARRAY",
+           "[K, D, D], [T, K, D, D] for T models, or one tied [D, D]"},
+          {"variances", Kind::Array, "ARRAY",
+           "[K, D], [T, K, D] or spherical [K], in place of covariances"},
           {"weights", Kind::Array, "ARRAY", "[K] (default: equal)"},
           {"outputs", Kind::Text, "LIST", "The outputs to make", kAllOutputs},
           {"precision", Kind::Choice, "single|double",
@@ -203,6 +264,12 @@ JobSpec job_spec() {
            .takes_number = true},
           {"allow-singular", Kind::Flag, "",
            "Take a singular covariance's pseudo-inverse, and write ranks"},
+          {.name = "off-support",
+           .kind = Kind::Choice,
+           .value = "exclude|ignore",
+           .help = "exclude, the default, gives -inf off a singular covariance's support; ignore "
+                   "projects onto it",
+           .same_as_absent = "exclude"},
       },
       [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
         const Problem problem(arguments);

@@ -98,8 +98,19 @@ struct Kernel {
     const T* end = weights + band * kHeight * kHeight;
     weights += band > 0 ? bands.padding() * kHeight : 0;
     centred += band > 0 ? bands.padding() * kRows : 0;
+    const auto add_until = [&](const T* stop, Sums& sums) __attribute__((always_inline)) {
 #pragma GCC unroll 2
-    for (; weights != end; weights += kHeight, centred += kRows) tile.add(weights, 1, centred);
+      for (; weights != stop; weights += kHeight, centred += kRows) sums.add(weights, 1, centred);
+    };
+    // A long float32 sum of like terms would lose in proportion to its length, so it goes in runs.
+    constexpr Index kRun = 128 * kHeight;
+    const bool has_runs = std::is_same_v<T, float> && end - weights > 2 * kRun;
+    add_until(has_runs ? weights + (end - weights) % kRun : end, tile);
+    while (weights != end) {
+      Sums run;
+      add_until(weights + kRun, run);
+      run.each([&](Index row, Index lane, const V& sum) { tile.sums[row][lane / kLanes] += sum; });
+    }
 #pragma GCC unroll 8
     for (int j = 0; j < kHeight; ++j) tile.add(weights + j * kHeight, 1, centred + j * kRows, j);
     Tile<T, kWidth, 1, kVectors> squares;

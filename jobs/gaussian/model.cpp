@@ -11,6 +11,9 @@
 namespace shardrun::gaussian {
 namespace {
 
+/// No point of a Gaussian lies further from its mean than this many standard deviations.
+constexpr double kDeviations = 8;
+
 /// SciPy's: with --allow-singular, eigenvalues up to this share of the largest count as zero.
 double pseudo_inverse_cut(DType dtype) {
   const double precision = cholesky::precision_of(dtype);
@@ -47,7 +50,12 @@ void take_variances(const Problem& problem, Index index, Component& component) {
   double log_determinant = 0;
   for (Index j = 0; j < dims; ++j) {
     component.scale[j] *= variances[j] > cut ? 1 / std::sqrt(variances[j]) : 0;
-    if (variances[j] <= cut) continue;
+    if (variances[j] <= cut) {
+      component.null_space.axes.push_back(j);
+      component.null_space.thickness =
+          std::hypot(component.null_space.thickness, kDeviations * std::sqrt(variances[j]));
+      continue;
+    }
     ++rank;
     log_determinant += std::log(variances[j]);
   }
@@ -94,6 +102,10 @@ class Whitener {
       const Support support =
           support_of(covariance_, dims_, pseudo_inverse_cut(problem_->spreads.dtype()));
       set_peak(component, support.rank, support.log_determinant);
+      component.null_space = {support.null_space,
+                              {},
+                              kDeviations * std::sqrt(support.null_variance),
+                              noise() * support.condition};
       return keep(support.whitening.data(), false, component);
     }
     const auto row = [&](Index i) {
@@ -107,21 +119,25 @@ class Whitener {
   }
 
  private:
+  /// The rounding of an eigenvalue, over the largest.
+  [[nodiscard]] double noise() const {
+    return 4 * (cholesky::precision_of(problem_->spreads.dtype()) +
+                static_cast<double>(dims_) * 0x1p-52);
+  }
+
   /// Whether the least eigenvalue stands clear of the rounding. It refuses one below that.
   [[nodiscard]] bool is_regular(Index index, const double* inverse) const {
     const auto squares = [&](const double* matrix) {
       return std::inner_product(matrix, matrix + dims_ * dims_, matrix, 0.0);
     };
-    const double noise = 4 * (cholesky::precision_of(problem_->spreads.dtype()) +
-                              static_cast<double>(dims_) * 0x1p-52);
     // These norms bound the extreme eigenvalues, and nearly always settle it.
     if (inverse != nullptr &&
-        noise * std::sqrt(squares(correlation_.data())) * squares(inverse) < 1)
+        noise() * std::sqrt(squares(correlation_.data())) * squares(inverse) < 1)
       return true;
     const auto values = eigenvalues(correlation_.data(), dims_);
-    if (values.front() < -std::max(8 * noise, 1e-10) * values.back())
+    if (values.front() < -std::max(8 * noise(), 1e-10) * values.back())
       refuse_indefinite(*problem_, index);
-    return inverse != nullptr && values.front() > noise * values.back();
+    return inverse != nullptr && values.front() > noise() * values.back();
   }
 
   /// Moves the lengths of the columns into the scale.
@@ -146,8 +162,13 @@ class Whitener {
 
     for (Index i = 0; i < dims_; ++i) {
       double* row = &component.whitening[bands.at(i, 0)];
-      for (Index j = 0; j <= i; ++j)
-        row[j * Bands::kHeight] = lengths[j] > 0 ? whitening[i * dims_ + j] / lengths[j] : 0;
+      double square = 0;
+      for (Index j = 0; j <= i; ++j) {
+        const double entry = lengths[j] > 0 ? whitening[i * dims_ + j] / lengths[j] : 0;
+        row[j * Bands::kHeight] = entry;
+        square += entry * entry;
+      }
+      component.longest_row = std::max(component.longest_row, std::sqrt(square));
     }
   }
 
@@ -220,6 +241,41 @@ std::vector<Component> make_components(Context& context, const Problem& problem)
   take_weights(context, problem, components);
   if (!problem.is_diagonal) take_covariances(context, problem, components);
   return components;
+}
+
+bool is_off_support(const Problem& problem, const Component& component,
+                    std::span<const double> point) {
+  const Index dims = problem.dims;
+  if (component.rank == dims) return false;
+  const NullSpace& null = component.null_space;
+  const double data_precision = cholesky::precision_of(problem.data.dtype());
+  const double mean_precision = cholesky::precision_of(problem.means.dtype());
+  const auto centred = [&](Index j) { return (point[j] - component.mean[j]) * problem.scale[j]; };
+  const auto rounding = [&](Index j) {
+    return 8 * std::abs(problem.scale[j]) *
+           (data_precision * std::abs(point[j]) + mean_precision * std::abs(component.mean[j]));
+  };
+  if (problem.is_diagonal)
+    return std::ranges::any_of(
+        null.axes, [&](Index j) { return std::abs(centred(j)) > rounding(j) + null.thickness; });
+
+  std::vector<double> offset(dims);
+  long double length = 0;
+  for (Index j = 0; j < dims; ++j) {
+    offset[j] = centred(j);
+    length += static_cast<long double>(offset[j]) * offset[j];
+  }
+  for (std::size_t first = 0; first < null.vectors.size(); first += dims) {
+    const double* vector = &null.vectors[first];
+    double along = 0;
+    double slack = null.thickness + null.tilt * static_cast<double>(std::sqrt(length));
+#pragma omp simd reduction(+ : along)
+    for (Index j = 0; j < dims; ++j) along += vector[j] * offset[j];
+    for (Index j = 0; j < dims && std::abs(along) > slack; ++j)
+      slack += std::abs(vector[j]) * rounding(j);
+    if (std::abs(along) > slack) return true;
+  }
+  return false;
 }
 
 long double plain_distance(const Component& component, std::span<const double> point) {

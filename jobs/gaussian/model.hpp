@@ -24,6 +24,17 @@ struct Bands {
   }
 };
 
+/// The directions in which a singular covariance has no variance.
+struct NullSpace {
+  /// Unit vectors, one after another; or for a diagonal covariance, axes.
+  std::vector<double> vectors;
+  std::vector<Index> axes;
+  /// How far its own points stray: by the variance that was taken for none, and for each unit of
+  /// their distance by the rounding of the vectors.
+  double thickness = 0;
+  double tilt = 0;
+};
+
 struct Component {
   std::vector<double> mean;
   std::vector<double> scale;
@@ -33,7 +44,10 @@ struct Component {
   Buffer<double> storage;
   /// The mean of ‖(x − mean)·scale‖² over the component's own points.
   double typical_size = 0;
+  /// The length of W's longest row.
+  double longest_row = 0;
   Index rank = 0;
+  NullSpace null_space;
   /// The log-density at the mean.
   double peak = 0;
   double log_weight = 0;
@@ -41,6 +55,10 @@ struct Component {
 
 /// Every model's components, one model after another. It refuses a covariance that is not one.
 std::vector<Component> make_components(Context& context, const Problem& problem);
+
+/// Whether the point leaves a singular covariance's support by more than rounding explains.
+bool is_off_support(const Problem& problem, const Component& component,
+                    std::span<const double> point);
 
 /// Mahalanobis², by the plain formula and with an exponent that cannot overflow.
 long double plain_distance(const Component& component, std::span<const double> point);

@@ -3,6 +3,16 @@
 namespace shardrun::gaussian {
 namespace {
 
+/// scikit-learn's tied covariance [D, D] and spherical variances [K], beside means [K, D].
+Array for_each_component(const Array& given, const Array& means, bool is_diagonal) {
+  const Shape& shape = means.shape();
+  if (shape.size() != 2 || shape[1] < 2 || given.size() == 0) return given;
+  if (is_diagonal && given.size() == shape[0] && given.squeezed(1).shape().size() <= 1)
+    return given.broadcast(shape, shape[1]);
+  const bool is_tied = !is_diagonal && shape[0] > 1 && given.shape() == Shape{shape[1], shape[1]};
+  return is_tied ? given.broadcast({shape[0], shape[1], shape[1]}) : given;
+}
+
 /// Reads K, D and T off the covariances or variances.
 void take_spreads(const Arguments& arguments, Problem& problem) {
   problem.is_diagonal = arguments.has("variances");
@@ -10,7 +20,9 @@ void take_spreads(const Arguments& arguments, Problem& problem) {
     refuse("give one of --covariances [K, D, D] and --variances [K, D]");
   const Index own = problem.is_diagonal ? 1 : 2;
   problem.spreads =
-      arguments.get<Array>(problem.is_diagonal ? "variances" : "covariances").squeezed(own + 2);
+      for_each_component(arguments.get<Array>(problem.is_diagonal ? "variances" : "covariances"),
+                         problem.means, problem.is_diagonal)
+          .squeezed(own + 2);
   const Shape& shape = problem.spreads.shape();
   const Index outer = std::ssize(shape) - own;
   if (outer < 0 || outer > 2 || problem.spreads.size() == 0 || shape[outer] != shape.back()) {
@@ -55,6 +67,10 @@ void take_data(const Array& given, Problem& problem) {
 Problem::Problem(const Arguments& arguments)
     : means(arguments.get<Array>("means")), allows_singular(arguments.flag("allow-singular")) {
   take_spreads(arguments, *this);
+  if (arguments.has("off-support") && !allows_singular)
+    refuse("--off-support goes with --allow-singular");
+  ignores_off_support =
+      arguments.has("off-support") && arguments.get<std::string>("off-support") == "ignore";
   if (!fits(means, {components, dims}, models)) {
     refuse("{} is {}, and --means needs [K, D] = {} to match {}{}", means.name(),
            format_shape(means.shape()), format_shape({components, dims}), spreads.name(),

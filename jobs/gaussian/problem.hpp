@@ -27,6 +27,7 @@ struct Problem {
   bool has_model_axis = false;
   bool is_diagonal = false;
   bool allows_singular = false;
+  bool ignores_off_support = false;
   bool is_single = false;
 
   explicit Problem(const Arguments& arguments);

@@ -33,9 +33,13 @@ struct SingleAxes {
   std::vector<float> rest;
 };
 
-/// Nothing, if float32 would fail most of the component's own points.
+/// A longer row of W may gather many like terms, whose roundings add up and do not average out.
+inline constexpr double kLongestSingleRow = 4;
+
+/// Nothing, if float32 would fail most of the component's own points, or the test may mislead.
 inline std::optional<SingleAxes> single_axes(const Component& component, const SingleTest& test) {
-  if (!test.holds(static_cast<double>(component.mean.size()), 2 * component.typical_size))
+  if (component.longest_row > kLongestSingleRow ||
+      !test.holds(static_cast<double>(component.mean.size()), 2 * component.typical_size))
     return std::nullopt;
   SingleAxes axes;
   for (std::size_t j = 0; j < component.mean.size(); ++j) {

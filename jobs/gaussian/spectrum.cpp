@@ -28,7 +28,13 @@ Support support_of(const double* matrix, Index dims, double cut) {
   // With the axes reversed, the upper triangle of a QR factorisation is the lower one wanted.
   Eigen::MatrixXd rows = Eigen::MatrixXd::Zero(dims, dims);
   for (Index i = 0; i < dims; ++i) {
-    if (values[i] <= cut * largest) continue;
+    if (values[i] <= cut * largest) {
+      const auto vector = solver.eigenvectors().col(i);
+      support.null_space.insert(support.null_space.end(), vector.begin(), vector.end());
+      support.null_variance += std::abs(values[i]);
+      continue;
+    }
+    support.condition = std::max(support.condition, largest / values[i]);
     rows.row(support.rank++) =
         solver.eigenvectors().col(i).reverse() * std::sqrt(largest / values[i]);
     support.log_determinant += std::log(values[i]);

@@ -16,6 +16,12 @@ struct Support {
   std::vector<double> whitening;
   Index rank = 0;
   double log_determinant = 0;
+  /// The unit vectors that were left out, one after another.
+  std::vector<double> null_space{};
+  /// The sum of the sizes of their eigenvalues, and the largest eigenvalue over the least that is
+  /// kept.
+  double null_variance = 0;
+  double condition = 1;
 };
 
 /// It leaves out eigenvalues up to `cut` times the largest.

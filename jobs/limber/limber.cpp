@@ -1,25 +1,11 @@
 // The job's options and flow.
 #include "registry.hpp"
 
-#include "limber/problem.hpp"
+#include "limber/outside.hpp"
 #include "shardrun/passes.hpp"
 
 namespace shardrun::limber {
 namespace {
-
-/// The terms of the integrals whose wavenumber lies outside the table.
-Index count_outside(const Problem& problem, const Cosmology& cosmology, Range ells) {
-  const auto& nodes = cosmology.nodes();
-  const auto [near, far] = std::ranges::minmax(nodes, {}, &Node::r);
-  Index count = 0;
-  for (Index l = ells.begin; l < ells.end; ++l) {
-    const auto is_outside = [&](const Node& node) {
-      return problem.table_span.holds(problem.orders[l] / node.r) == 0;
-    };
-    if (is_outside(near) || is_outside(far)) count += std::ranges::count_if(nodes, is_outside);
-  }
-  return count;
-}
 
 /// Its indices are runs of `grain` multipoles, for one cosmology after another.
 class Limber final : public Job {
@@ -53,8 +39,8 @@ class Limber final : public Job {
       engine_->integrate(tasks_of(own), [&](const Task& task, const Cosmology& cosmology,
                                             auto pairs) {
         const Index row = task.cosmology * problem_.ells() + task.ells.begin - row_of(own.begin);
+        count += settle_outside(problem_, task, cosmology, pairs);
         store(task, cosmology, pairs, cl_.data() + row * square);
-        count += count_outside(problem_, cosmology, task.ells);
       });
       write_together<double>(context_, "cl", row_of(own.begin) * square, cl_);
       outside[0] += fold_count(context_, count.load());
@@ -62,8 +48,9 @@ class Limber final : public Job {
     const auto terms = static_cast<double>(row_of(blocks_.length) * problem_.nodes);
     context_.findings().details["terms_outside"] = outside[0];
     context_.findings().notes = {fmt::format(
-        "{:.3g}% of the (multipole, node) grid fell outside the wavenumbers, where P is 0",
-        outside[0] > 0 ? 100 * static_cast<double>(outside[0]) / terms : 0)};
+        "{:.3g}% of the (multipole, node) grid fell outside the wavenumbers, where P is {}",
+        outside[0] > 0 ? 100 * static_cast<double>(outside[0]) / terms : 0,
+        problem_.outside == Outside::Extrapolate ? "a power law" : "0")};
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {
@@ -80,13 +67,15 @@ class Limber final : public Job {
     for (Index z = 0; z < problem_.nodes; ++z) {
       const Node& node = cosmology.nodes()[z];
       const double k = problem_.orders[row % problem_.ells()] / node.r;
-      if (problem_.table_span.holds(k) == 0) continue;
+      const bool is_inside = problem_.table_span.holds(k) != 0;
+      if (!is_inside && problem_.outside != Outside::Extrapolate) continue;
       cosmology.log_power({z, z + 1}, logs.data());
       spline.bend(logs.data(), bends.data(), 1);
       const Index piece = spline.piece_of(std::log(k));
       const double term =
           node.weight *
-          std::exp(spline.blend(piece, std::log(k)).of(&logs[piece], &bends[piece], 1)) *
+          (is_inside ? std::exp(spline.blend(piece, std::log(k)).of(&logs[piece], &bends[piece], 1))
+                     : extended_power(problem_, logs, k)) *
           (cosmology.windows()[i * problem_.nodes + z] *
            cosmology.windows()[j * problem_.nodes + z]);
       sum += term;
@@ -142,7 +131,7 @@ JobSpec job_spec() {
       {"shardrun limber --chi chi.npy --windows w.npy --wavenumbers k.npy --power p.npy --ells "
        "l.npy"},
       {
-          required_array("chi", "[Z]: increasing comoving distances, above 0"),
+          required_array("chi", "[Z]: increasing comoving distances, from 0 or more"),
           {"transverse", Kind::Array, "ARRAY",
            "[Z]: transverse distances, for curved space (default: chi)"},
           required_array("windows", "[W, Z], per unit chi"),
@@ -151,8 +140,13 @@ JobSpec job_spec() {
               "power",
               "[Z, K], above 0; any input but k and l may have a leading axis of cosmologies"),
           {"power-chi", Kind::Array, "ARRAY", "[Y]: the distances of a power table that is [Y, K]"},
-          required_array("ells", "[L]: multipoles"),
-          {"noise", Kind::Array, "ARRAY", "[W], added to the diagonal"},
+          or_number(required_array("ells", "[L]: multipoles")),
+          or_number({"noise", Kind::Array, "ARRAY", "[W] or a number, added to the diagonal"}),
+          {.name = "outside",
+           .kind = Kind::Choice,
+           .value = "zero|extrapolate",
+           .help = "P beyond the table (default: refuse if that matters)",
+           .same_as_absent = "zero"},
       },
       [](Context& context, const Arguments& arguments) {
         return std::make_unique<Limber>(context, arguments);

@@ -43,7 +43,8 @@ std::vector<double> simpson_weights(const std::vector<double>& x) {
 Problem::Problem(const Arguments& arguments) {
   // A length below 0 stands for any.
   const auto take = [&](const char* name, Shape own, const char* form) {
-    const auto& given = arguments.get<Array>(name);
+    const auto& stored = arguments.get<Array>(name);
+    const Array given = own.size() == 1 && own[0] > 0 ? stored.spread_over(own) : stored;
     for (const std::size_t axes : {own.size() + 1, own.size()}) {
       Shape shape = given.squeezed(axes).shape();
       while (shape.size() < own.size()) shape.insert(shape.begin(), 1);
@@ -82,6 +83,9 @@ Problem::Problem(const Arguments& arguments) {
                           [&](Index i) { return orders[i] >= 0; });
   for (double& order : orders) log_orders.push_back(std::log(order += 0.5));
 
+  if (arguments.has("outside"))
+    outside =
+        arguments.get<std::string>("outside") == "zero" ? Outside::Zero : Outside::Extrapolate;
   chi = take("chi", {-2}, "[Z]");
   nodes = chi.length;
   transverse = arguments.has("transverse") ? take("transverse", {nodes}, "[Z]") : chi;
@@ -96,15 +100,20 @@ Problem::Problem(const Arguments& arguments) {
 Cosmology::Cosmology(const Problem& problem, Index index)
     : problem_(problem),
       index_(index),
-      chi_(increasing(problem.chi, index, true)),
+      chi_(increasing(problem.chi, index, false)),
       windows_(problem.windows.values(index)),
       noise_(problem.noise ? problem.noise->values(index) : std::vector<double>(problem.bins)) {
   const auto r = problem.transverse.values(index);
   problem.transverse.array.require_each(problem.transverse.start(index), r,
-                                        "distances must be above 0",
-                                        [&](Index i) { return r[i] > 0; });
+                                        "distances must be above 0, but for the first",
+                                        [&](Index i) { return r[i] > 0 || (i == 0 && r[i] == 0); });
+  problem.chi.array.require_each(problem.chi.start(index), std::span(chi_).first(1),
+                                 "distances cannot be below 0",
+                                 [&](Index i) { return chi_[i] >= 0; });
   const auto weights = simpson_weights(chi_);
-  for (std::size_t i = 0; i < r.size(); ++i)
+  // At the observer k is infinite, and the term is 0.
+  if (r[0] == 0) nodes_.push_back({0, r[1], std::log(r[1])});
+  for (std::size_t i = nodes_.size(); i < r.size(); ++i)
     nodes_.push_back({weights[i] / r[i] / r[i], r[i], std::log(r[i])});
   if (!problem.power_chi) return;
 

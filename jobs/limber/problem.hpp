@@ -24,7 +24,7 @@ struct Input {
   }
 };
 
-/// The wavenumbers that the table covers. Beyond them P is 0.
+/// The wavenumbers that the table covers. Beyond them the engines take P as 0.
 struct TableSpan {
   double least;
   double most;
@@ -35,6 +35,9 @@ struct TableSpan {
     return (k >= least) & (k <= most);
   }
 };
+
+/// What becomes of the terms whose wavenumber lies outside the table.
+enum class Outside : std::uint8_t { Refuse, Zero, Extrapolate };
 
 /// The inputs, with their shapes checked.
 struct Problem {
@@ -50,6 +53,7 @@ struct Problem {
   /// In log k.
   std::vector<Knot> knots;
   TableSpan table_span{};
+  Outside outside = Outside::Refuse;
 
   Index nodes = 0;
   Index bins = 0;
@@ -111,7 +115,7 @@ struct Task {
 class Engine {
  public:
   /// Takes a task's integrals, as [ell][pair], on any thread.
-  using Finish = std::function<void(const Task&, const Cosmology&, std::span<const double>)>;
+  using Finish = std::function<void(const Task&, const Cosmology&, std::span<double>)>;
 
   virtual ~Engine() = default;
   /// How many tasks it takes to keep it busy.

@@ -54,12 +54,14 @@ class Reduce final : public Job {
                                                        context_.findings().shard.size()));
     for (Index& first = position[0]; first < problem_.columns(); first += problem_.group()) {
       const Range columns{first, std::min(first + problem_.group(), problem_.columns())};
-      const auto evaluate = [&](Range rows, const auto& add) {
-        static_cast<Engine<Value>&>(*engine_).summarise(rows, columns, add);
-      };
-      write(first, fold_subtrees<Summary<Value>>(
-                       context_, "rows", problem_.blocks(), columns.size(), evaluate,
-                       [](const auto& a, const auto& b) { return joined(a, b); }));
+      const auto summaries = fold("rows", *engine_, columns);
+      std::vector<std::uint8_t> shrinks{std::ranges::any_of(summaries, [&](const auto& all) {
+        return std::isfinite(static_cast<double>(all.least)) &&
+               std::isfinite(static_cast<double>(all.most)) &&
+               !(std::isfinite(all.spread) && std::isfinite(total_of(all)));
+      })};
+      context_.team().broadcast(shrinks);
+      write(first, summaries, shrinks[0] != 0 ? fold_shrunken(columns) : Summaries());
     }
   }
 
@@ -102,6 +104,35 @@ class Reduce final : public Job {
  private:
   static constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
+  /// Times this, no sum of squares overflows.
+  static constexpr double kShrink = 0x1p-550;
+  using Summaries = std::vector<Summary<Value>>;
+
+  static double total_of(const Summary<Value>& all) {
+    if constexpr (std::is_floating_point_v<Value>) {
+      return all.sum.value();
+    } else {
+      return static_cast<double>(all.sum);
+    }
+  }
+
+  Summaries fold(const char* name, AnyEngine& engine, Range columns) {
+    const auto evaluate = [&](Range rows, const auto& add) {
+      static_cast<Engine<Value>&>(engine).summarise(rows, columns, add);
+    };
+    return fold_subtrees<Summary<Value>>(context_, name, problem_.blocks(), columns.size(),
+                                         evaluate,
+                                         [](const auto& a, const auto& b) { return joined(a, b); });
+  }
+
+  /// A second pass, for float64 so large that a sum overflows where the statistic need not.
+  Summaries fold_shrunken(Range columns) {
+    const Array& values = problem_.values;
+    const Problem shrunken{formula_array<double>(
+        values.name(), values.shape(), [&](Index i) { return values.value(i) * kShrink; })};
+    return fold("shrunken rows", *make_cpu_engine(context_, shrunken), columns);
+  }
+
   /// The first row from `row` on that holds `value`.
   [[nodiscard]] Index find(Index column, Index row, Value value) const {
     std::vector<Value> scratch;
@@ -120,19 +151,15 @@ class Reduce final : public Job {
     return all.first_nan >= 0 && !skips_nan_;
   }
 
-  [[nodiscard]] Value sum_of(const Summary<Value>& all) const {
-    if constexpr (std::is_floating_point_v<Value>) {
-      return is_spoilt(all) ? kNan : all.sum.value();
-    } else {
-      if (all.sum != static_cast<Value>(all.sum)) {
-        refuse("the sum of {} is near {:.4g}, which {} cannot hold; convert the values to float64",
-               problem_.values.name(), static_cast<double>(all.sum), kDType<Value>.name());
-      }
-      return static_cast<Value>(all.sum);
+  [[nodiscard]] Value exact_sum(const Summary<Value>& all) const {
+    if (all.sum != static_cast<Value>(all.sum)) {
+      refuse("the sum of {} is near {:.4g}, which {} cannot hold; convert the values to float64",
+             problem_.values.name(), total_of(all), kDType<Value>.name());
     }
+    return static_cast<Value>(all.sum);
   }
 
-  void write(Index first, const std::vector<Summary<Value>>& columns) {
+  void write(Index first, const Summaries& columns, const Summaries& shrunken) {
     if (!context_.is_root()) return;
     const auto write_each = [&](const char* name, const auto& value_of) {
       std::vector<decltype(value_of(columns.front(), 0))> values(columns.size());
@@ -140,13 +167,30 @@ class Reduce final : public Job {
       context_.write(name, first, std::span(std::as_const(values)));
     };
     const auto is_void = [&](const auto& all) { return all.count == 0 || is_spoilt(all); };
-    write_each("sum", [&](const auto& all, Index /*column*/) { return sum_of(all); });
-    write_each("mean", [&](const auto& all, Index /*column*/) {
-      return is_void(all) ? kNan
-                          : static_cast<double>(sum_of(all)) / static_cast<double>(all.count);
+    // `statistic` grows as this power of the values.
+    const auto in_range = [&](Index column, int power, const auto& statistic) {
+      double value = statistic(columns[column - first]);
+      if (std::isfinite(value) || shrunken.empty()) return value;
+      value = statistic(shrunken[column - first]) / kShrink;
+      return power == 2 ? value / kShrink : value;
+    };
+    write_each("sum", [&](const auto& all, Index column) {
+      if constexpr (std::is_floating_point_v<Value>) {
+        return is_spoilt(all) ? kNan : in_range(column, 1, total_of);
+      } else {
+        return exact_sum(all);
+      }
     });
-    write_each("var", [&](const auto& all, Index /*column*/) {
-      return is_void(all) ? kNan : std::max(all.spread, 0.0) / static_cast<double>(all.count);
+    write_each("mean", [&](const auto& all, Index column) {
+      return is_void(all) ? kNan : in_range(column, 1, [](const auto& of) {
+        return total_of(of) / static_cast<double>(of.count);
+      });
+    });
+    write_each("var", [&](const auto& all, Index column) {
+      return is_void(all) ? kNan : in_range(column, 2, [](const auto& of) {
+        return (std::isfinite(of.spread) ? std::max(of.spread, 0.0) : std::abs(of.spread)) /
+               static_cast<double>(of.count);
+      });
     });
     const auto write_extreme = [&](const std::string& name, Value Summary<Value>::* value,
                                    Index Summary<Value>::* from) {
@@ -187,7 +231,13 @@ JobSpec job_spec() {
           "The sum, mean, variance and extremes of an array, in one pass",
           {"mpirun -n 2 shardrun reduce --values readings.npy --axis 0 --skip-nan"},
           {
-              required_array("values", "Numbers, in any shape"),
+              {.name = "values",
+               .kind = Kind::Array,
+               .value = "ARRAY",
+               .help = "Numbers, in any shape",
+               .required = true,
+               .takes_any_shape = true,
+               .keeps_integers = true},
               {"axis", Kind::Choice, "0",
                "Reduce over the first axis only (default: over all elements)"},
               {"skip-nan", Kind::Flag, "", "Leave NaN out, in place of letting it spread"},

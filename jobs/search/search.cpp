@@ -164,7 +164,10 @@ class Search final : public Job {
       problem_.allow = mask.reshaped({rows});
     }
     if (arguments.has("names") && context_.is_root()) {
-      names_ = std::make_unique<Lines>(Lines::open(arguments.get<std::string>("names")));
+      const auto& location = arguments.get<std::string>("names");
+      // Word vectors have their own tokens.
+      names_ = std::make_unique<Lines>(
+          Lines::open(location == problem_.gallery.name() ? location + ":0" : location));
       if (rows < names_->filled_size() || rows > names_->size()) {
         refuse(
             "{} has {} lines and the gallery has {} rows; give one name on each line, with no "
@@ -200,9 +203,14 @@ class Search final : public Job {
     context_.parallel(
         unchecked, step, context_.resources().threads, [&](Range rows, int /*worker*/) {
           std::vector<double> scratch;
-          problem_.check_rows(problem_.gallery, rows.begin, problem_.gallery.read(rows, scratch));
           std::vector<std::uint8_t> allowed(rows.size());
           problem_.read_allowed(rows, allowed);
+          const auto values = problem_.gallery.read(rows, scratch);
+          for (Index i = 0; i < rows.size(); ++i) {
+            if (allowed[i] != 0)
+              problem_.check_rows(problem_.gallery, rows.begin + i,
+                                  values.subspan(i * problem_.dims(), problem_.dims()));
+          }
         });
   }
 
@@ -267,7 +275,8 @@ JobSpec job_spec() {
            .help = "Keep each query's best K (default: 10, unless --threshold is given)",
            .least = 1},
           {"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"},
-          {"names", Kind::Path, "FILE", "A name for each gallery row, one on a line"},
+          {"names", Kind::Path, "FILE",
+           "A name for each gallery row: one on a line, or FILE:COLUMN"},
           {"allow", Kind::Array, "ARRAY", "A mask [N] of the rows that may match"},
           {"method", Kind::Choice, "auto|scan|screen",
            "screen first builds a compact copy; the results are the same", "auto"},

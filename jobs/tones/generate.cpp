@@ -28,7 +28,7 @@ NamedArrays make(const Arguments& arguments) {
   };
   const auto mask =
       Array::of<double>("mask", {5, 2}, {10, -50, 1e3, -80, 1e5, -90, 1e6, -110, 1e7, -130});
-  const MaskTones made = tones_from_mask(mask, arguments.get<Index>("tones"), seed);
+  const MaskTones made = Mask(mask).log_spaced(arguments.get<Index>("tones"), seed);
   return {{"freqs", made.freqs},
           {"amps", made.amps},
           {"phases", made.phases},

@@ -1,37 +1,59 @@
 #include "tones/inputs.hpp"
 
+#include <algorithm>
+
+#include "shardrun/blocks.hpp"
 #include "shardrun/error.hpp"
-#include "tones/mask.hpp"
 
 namespace shardrun::tones {
-namespace {
 
-constexpr Index kDefaultCount = 10'000;
-
-}  // namespace
-
-Inputs::Inputs(const Arguments& arguments) : times(arguments.get<Array>("times")) {
-  read_tones(arguments);
+Inputs::Inputs(const Arguments& arguments)
+    : times(arguments.get<Array>("times")), is_from_mask(arguments.has("mask")) {
+  if (!is_from_mask) read_tones(arguments);
   if (arguments.has("delays")) read_delays(arguments.get<Array>("delays"));
+  if (is_from_mask) read_mask(arguments);
   output_shape.insert(output_shape.end(), times.shape().begin(), times.shape().end());
 }
 
-void Inputs::read_tones(const Arguments& arguments) {
-  is_from_mask = arguments.has("mask");
-  if (is_from_mask) {
-    if (arguments.has("freqs") || arguments.has("amps") || arguments.has("phases")) {
-      refuse("--mask replaces --freqs, --amps and --phases; give one or the others");
-    }
-    const auto number = [&](const char* name, Index fallback) {
-      return arguments.has(name) ? arguments.get<Index>(name) : fallback;
-    };
-    const MaskTones made = tones_from_mask(arguments.get<Array>("mask"),
-                                           number("count", kDefaultCount), number("seed", 0));
-    freqs = made.freqs;
-    amps = per_tone(made.amps, "amps");
-    phases = per_tone(made.phases, "phases");
-    return;
+Record Inputs::record() const {
+  const auto span_of = [](const Array& array, double least, double most) {
+    std::vector<double> scratch;
+    for_pieces({0, array.size()}, 4 * kKiB, [&](Range some) {
+      const auto [low, high] = std::ranges::minmax(array.finite_elements(some, scratch));
+      least = std::min(least, low);
+      most = std::max(most, high);
+    });
+    return std::max(most - least, 0.0);
+  };
+  return {times.size(),
+          span_of(times, INFINITY, -INFINITY) + (delays ? span_of(*delays, 0, 0) : 0)};
+}
+
+void Inputs::read_mask(const Arguments& arguments) {
+  if (arguments.has("freqs") || arguments.has("amps") || arguments.has("phases"))
+    refuse("--mask replaces --freqs, --amps and --phases; give one or the others");
+  mask_.emplace(arguments.get<Array>("mask"));
+  if (arguments.has("seed")) seed_ = arguments.get<Index>("seed");
+  is_gaussian = !arguments.has("count");
+  if (is_gaussian) return take(mask_->gaussian(record(), seed_));
+  take_log_spaced(arguments.get<Index>("count"));
+  if (const double needed = mask_->log_spaced_needed(record());
+      static_cast<double>(freqs.size()) < needed) {
+    advice = fmt::format(
+        "{} tones are too few for these times, so a spectrum of the signal shows lines; it takes "
+        "about "
+        "{:.1e}, or leave out --count",
+        freqs.size(), needed);
   }
+}
+
+void Inputs::take(const MaskTones& made) {
+  freqs = made.freqs;
+  amps = made.amps.reshaped({1, freqs.size()});
+  phases = made.phases.reshaped({1, freqs.size()});
+}
+
+void Inputs::read_tones(const Arguments& arguments) {
   if (!arguments.has("freqs") || !arguments.has("amps"))
     refuse("give --freqs and --amps, or --mask");
   if (arguments.has("count") || arguments.has("seed")) refuse("--count and --seed go with --mask");
@@ -41,8 +63,9 @@ void Inputs::read_tones(const Arguments& arguments) {
   if (arguments.has("phases")) phases = per_tone(arguments.get<Array>("phases"), "phases");
 }
 
-Array Inputs::per_tone(const Array& array, const char* option) {
+Array Inputs::per_tone(const Array& given, const char* option) {
   const Index count = freqs.size();
+  const Array array = given.spread_over({count});
   Array matrix = array.squeezed(2);
   if (matrix.shape().size() == 2 && matrix.row_length() == count) {
     if (!output_shape.empty() && realisations != matrix.rows() && realisations != 1 &&

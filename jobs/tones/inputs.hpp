@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "shardrun/options.hpp"
+#include "tones/mask.hpp"
 
 namespace shardrun::tones {
 
@@ -15,6 +16,7 @@ struct Inputs {
   /// One signal for each realisation and, unless the targets move, each of them.
   [[nodiscard]] Index signals() const { return realisations * (moves ? 1 : targets); }
   [[nodiscard]] std::vector<std::string> describe() const;
+  void take_log_spaced(Index count) { take(mask_->log_spaced(count, seed_)); }
 
   /// [F]
   Array freqs;
@@ -26,14 +28,24 @@ struct Inputs {
   std::optional<Array> delays;
   bool moves = false;
   bool is_from_mask = false;
+  /// Whether the mask's tones were chosen to suit the times.
+  bool is_gaussian = false;
+  /// For the summary.
+  std::string advice;
   Index realisations = 1;
   Index targets = 1;
   Shape output_shape;
 
  private:
   void read_tones(const Arguments& arguments);
-  Array per_tone(const Array& array, const char* option);
+  Array per_tone(const Array& given, const char* option);
   void read_delays(const Array& given);
+  void read_mask(const Arguments& arguments);
+  void take(const MaskTones& made);
+  [[nodiscard]] Record record() const;
+
+  std::optional<Mask> mask_;
+  Index seed_ = 0;
 };
 
 }  // namespace shardrun::tones

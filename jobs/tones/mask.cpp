@@ -14,13 +14,16 @@ namespace {
 
 constexpr Index kMostRows = 10'000'000;
 constexpr double kLoudestLevel = 300;
+/// Gaussian noise has its tones in this many log-spaced bands, evenly spaced within each.
+constexpr Index kBands = 1024;
+constexpr double kLeastInBand = 10;
+/// Tones this much closer than one over the duration give the covariance of the continuous
+/// spectrum.
+constexpr double kOversampling = 2;
+/// Where samples are sparse, so many tones for each, twice over, crowd every mode of the record.
+constexpr double kTonesPerSample = 16;
 
-/// In natural logarithms, where the mask is piecewise linear: of the offset, and of L·f, which is
-/// the power in a unit of log offset.
-struct Corner {
-  double offset;
-  double power;
-};
+using Corner = Mask::Corner;
 
 std::vector<Corner> read_corners(const Array& given) {
   const Array mask = given.squeezed(2);
@@ -74,21 +77,84 @@ double power_between(const std::vector<Corner>& corners, double low, double high
   return power;
 }
 
+Array random_phases(const std::string& name, Index count, Index seed) {
+  return formula_array<double>(
+      name, {count}, [=](Index i) { return 2 * std::numbers::pi * Random(seed, 0, i).uniform(); });
+}
+
 }  // namespace
 
-MaskTones tones_from_mask(const Array& mask, Index count, Index seed) {
-  auto corners = read_corners(mask);
-  const double low = corners.front().offset;
-  const double width = (corners.back().offset - low) / static_cast<double>(count);
+Mask::Mask(const Array& rows) : name_(rows.name()), corners_(read_corners(rows)) {}
+
+MaskTones Mask::log_spaced(Index count, Index seed) const {
+  const double low = corners_.front().offset;
+  const double width = log_span() / static_cast<double>(count);
   const auto edge = [=](double band) { return low + width * band; };
   const auto array = [&](auto value) {
-    return formula_array<double>(mask.name(), {count}, std::move(value));
+    return formula_array<double>(name_, {count}, std::move(value));
   };
   return {array([=](Index i) { return std::exp(edge(i + 0.5)); }),
-          array([edge, corners = std::move(corners)](Index i) {
+          array([edge, corners = corners_](Index i) {
             return std::sqrt(power_between(corners, edge(i), edge(i + 1)));
           }),
-          array([=](Index i) { return 2 * std::numbers::pi * Random(seed, 0, i).uniform(); })};
+          random_phases(name_, count, seed)};
+}
+
+double Mask::density(const Record& record, double offset) const {
+  const double bandwidth = std::exp(corners_.back().offset) - std::exp(corners_.front().offset);
+  // One share serves a flat spectrum, and the other a steep one.
+  const double crowding = kTonesPerSample * static_cast<double>(record.samples) *
+                          (1 / bandwidth + 1 / (offset * log_span()));
+  return std::min(kOversampling * record.duration, crowding);
+}
+
+double Mask::log_spaced_needed(const Record& record) const {
+  const double highest = std::exp(corners_.back().offset);
+  return density(record, highest) * highest * log_span();
+}
+
+MaskTones Mask::gaussian(const Record& record, Index seed) const {
+  struct Band {
+    Index first;
+    double low;
+    double spacing;
+    /// Evenly spaced tones would repeat within the record, so each takes a random place in its
+    /// share.
+    bool jitters;
+  };
+  const auto edge = [&](Index band) {
+    return std::exp(corners_.front().offset + log_span() * static_cast<double>(band) / kBands);
+  };
+  std::vector<Band> bands;
+  Index count = 0;
+  for (Index band = 0; band < kBands; ++band) {
+    const double width = edge(band + 1) - edge(band);
+    const double wanted = std::max(density(record, edge(band)) * width, kLeastInBand);
+    if (!std::isfinite(width) || !std::isfinite(wanted))
+      refuse("{} has offsets beyond float64's range; give them in Hz", name_);
+    bands.push_back({count, edge(band), width / std::ceil(wanted),
+                     wanted < kOversampling * record.duration * width});
+    count += static_cast<Index>(std::ceil(wanted));
+  }
+  // The frequency at a fraction of tone i's share.
+  const auto place = [bands](Index i, const auto& fraction) {
+    const Band& band = *(std::ranges::upper_bound(bands, i, {}, &Band::first) - 1);
+    return band.low + band.spacing * (static_cast<double>(i - band.first) + fraction(band));
+  };
+  const auto frequency = [=](Index i) {
+    return place(
+        i, [=](const Band& band) { return band.jitters ? Random(seed, 1, i).uniform() : 0.5; });
+  };
+  // A Rayleigh amplitude and a uniform phase make each tone exactly Gaussian.
+  const auto amplitude = [=, corners = corners_](Index i) {
+    const auto end = [&](double fraction) {
+      return std::log(place(i, [=](const Band& /*band*/) { return fraction; }));
+    };
+    return std::sqrt(power_between(corners, end(0), end(1)) *
+                     -std::log1p(-Random(seed, 2, i).uniform()));
+  };
+  return {formula_array<double>(name_, {count}, frequency),
+          formula_array<double>(name_, {count}, amplitude), random_phases(name_, count, seed)};
 }
 
 }  // namespace shardrun::tones

@@ -45,10 +45,12 @@ class ToneJob final : public Job {
                       "need float64 times",
                       inputs_.times.dtype().name())};
     }
+    if (!inputs_.advice.empty()) context.findings().notes.push_back(inputs_.advice);
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine), context);
   }
 
   void run() override {
+    keep_tones_of_checkpoint();
     context_.declare("signal", kDType<double>, inputs_.output_shape);
     run_length_ = guess_run_length(inputs_.times);
     const Chunking chunking(context_, inputs_, run_length_);
@@ -138,6 +140,16 @@ class ToneJob final : public Job {
   }
 
  private:
+  /// A checkpoint of release 0.1.0 has no note of its tones, and goes on with that release's.
+  void keep_tones_of_checkpoint() {
+    if (!inputs_.is_gaussian) return;
+    auto& is_gaussian = context_.state<Index>("gaussian");
+    if (is_gaussian.empty()) is_gaussian = {context_.state<double>("reach").empty() ? 1 : 0};
+    context_.team().broadcast(is_gaussian);
+    if (is_gaussian[0] == 0) inputs_.take_log_spaced(10'000);
+    context_.findings().inputs = inputs_.describe();
+  }
+
   /// Between two results that are each within the bound.
   [[nodiscard]] double allowance(const ToneSample& sample, double reach, bool has_echo) const {
     if (!has_echo) return 2 * sample.bound(reach, tolerance_);
@@ -320,37 +332,44 @@ class ToneJob final : public Job {
 }  // namespace
 
 JobSpec job_spec() {
-  return {"tones",
-          "A sum of sinusoids, such as oscillator phase noise, at any times",
-          {"shardrun tones --mask oscillator.csv --times t.npy --delays trips.npy --out noise",
-           "mpirun -n 4 shardrun tones --freqs f.npy --amps m.npy --phases p.npy --times t.npy "
-           "--out sum"},
-          {
-              {"freqs", Kind::Array, "ARRAY", "Frequencies f in Hz, [F]"},
-              {"amps", Kind::Array, "ARRAY",
-               "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"},
-              {"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"},
-              required_array("times", "In seconds; any shape, order and gaps"),
+  return {
+      "tones",
+      "A sum of sinusoids, such as oscillator phase noise, at any times",
+      {"shardrun tones --mask oscillator.csv --times t.npy --delays trips.npy --out noise",
+       "mpirun -n 4 shardrun tones --freqs f.npy --amps m.npy --phases p.npy --times t.npy "
+       "--out sum"},
+      {
+          or_number({"freqs", Kind::Array, "ARRAY", "Frequencies f in Hz, [F]"}),
+          or_number({"amps", Kind::Array, "ARRAY",
+                     "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"}),
+          or_number({"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"}),
+          {.name = "times",
+           .kind = Kind::Array,
+           .value = "ARRAY",
+           .help = "In seconds; any shape, order and gaps",
+           .required = true,
+           .takes_any_shape = true},
+          or_number(
               {"delays", Kind::Array, "ARRAY",
                "Give signal(t) - signal(t - delay) for each target: [T], or [T,R] for the times' R "
-               "rows"},
-              {"mask", Kind::Array, "FILE",
-               "Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)"},
-              {.name = "count",
-               .kind = Kind::Integer,
-               .value = "F",
-               .help = "The mask's tones (default: 10000)",
-               .least = 1,
-               .most = Index{1} << 36},
-              {"seed", Kind::Integer, "S", "For the mask's phases (default: 0)"},
-              {"tol", Kind::Real, "E", "The error allowed, over the sum of the amplitudes", "1e-8"},
-              {"split", Kind::Choice, "auto|tones|times", "What the ranks divide", "auto"},
-              {"method", Kind::Choice, "auto|direct|lattice|rows|scattered",
-               "auto takes the cheapest", "auto"},
-          },
-          [](Context& context, const Arguments& arguments) {
-            return std::make_unique<ToneJob>(context, arguments);
-          }};
+               "rows"}),
+          {"mask", Kind::Array, "FILE",
+           "Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)"},
+          {.name = "count",
+           .kind = Kind::Integer,
+           .value = "F",
+           .help = "The mask's tones, log-spaced (default: as many as Gaussian noise needs)",
+           .least = 1,
+           .most = Index{1} << 36},
+          {"seed", Kind::Integer, "S", "For the mask's phases (default: 0)"},
+          {"tol", Kind::Real, "E", "The error allowed, over the sum of the amplitudes", "1e-8"},
+          {"split", Kind::Choice, "auto|tones|times", "What the ranks divide", "auto"},
+          {"method", Kind::Choice, "auto|direct|lattice|rows|scattered", "auto takes the cheapest",
+           "auto"},
+      },
+      [](Context& context, const Arguments& arguments) {
+        return std::make_unique<ToneJob>(context, arguments);
+      }};
 }
 
 }  // namespace shardrun::tones

@@ -53,8 +53,10 @@ Layout layout_of(const Arguments& given) {
   return {nodes, gpus / nodes, true};
 }
 
-/// Slurm's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S.
+/// Slurm's forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. 0 is no limit.
 Index seconds_of(const std::string& time) {
+  if (strcasecmp(time.c_str(), "UNLIMITED") == 0 || strcasecmp(time.c_str(), "INFINITE") == 0)
+    return 0;
   std::string_view rest = time;
   const auto field = [&](char end) {
     const std::string_view digits = take_until(rest, end);

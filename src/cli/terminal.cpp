@@ -9,6 +9,7 @@
 #include "cli/launch.hpp"
 #include "io/tables.hpp"
 #include "io/text.hpp"
+#include "runtime/inputs.hpp"
 
 namespace shardrun::cli {
 namespace {
@@ -72,12 +73,34 @@ void Terminal::print(const std::function<void(Table&)>& fill, char separator) {
   }
 }
 
+namespace {
+
+/// The report has the whole lists.
+void describe_reading(const Array& array, std::vector<std::string>& lines) {
+  constexpr std::size_t kShown = 6;
+  const auto& [notes, names, files, doubt, line_of] = array.provenance();
+  std::string text;
+  const auto add = [&](const std::string& part) { text += (text.empty() ? ": " : "; ") + part; };
+  for (std::size_t i = 0; i < files.size() && files.size() > 1; ++i) {
+    if (i + 1 < kShown || i + 1 == files.size())
+      add(fmt::format("{} has {}", files[i].first, counted(files[i].second, "row")));
+    if (i + 1 == kShown && files.size() > kShown)
+      add(fmt::format("{} more", files.size() - kShown));
+  }
+  for (std::size_t i = 0; i < std::min(notes.size(), kShown); ++i) add(notes[i]);
+  if (notes.size() > kShown) add(counted(notes.size() - kShown, "more note"));
+  if (!text.empty()) lines.push_back(array.name() + text);
+}
+
+}  // namespace
+
 void Terminal::summarise(const Report& report, const std::string& folder) {
   clear_progress();
   if (quiet_) return;
   const RankReport& root = report.ranks.front();
   const Seconds& seconds = report.seconds;
   std::vector<std::string> lines = root.findings.inputs;
+  for (const Array& array : arrays_in(report.arguments)) describe_reading(array, lines);
   lines.push_back(fmt::format("{} on {} ({}): {} of {}, method {}", report.job, report.backend,
                               report.backend_reason, counted(report.ranks.size(), "rank"),
                               counted(root.threads, "thread"), root.findings.method));

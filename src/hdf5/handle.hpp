@@ -38,6 +38,10 @@ T checked(T result, const std::string& name, const char* remedy = "copy or save 
     return 0;
   };
   H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, take_innermost, &cause);
+  if (cause.find("lock") != std::string::npos && cause.find("block") == std::string::npos)
+    remedy =
+        "close it in the program that writes it, or on a file system without locks set "
+        "HDF5_USE_FILE_LOCKING=FALSE";
   refuse("cannot read {} as HDF5: {}; {}", name, cause.substr(0, 200), remedy);
 }
 

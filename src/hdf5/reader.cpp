@@ -2,7 +2,9 @@
 #include <array>
 
 #include "hdf5/chunks.hpp"
+#include "hdf5/conventions.hpp"
 #include "hdf5/handle.hpp"
+#include "hdf5/storage.hpp"
 #include "io/formats.hpp"
 #include "io/store.hpp"
 #include "io/text.hpp"
@@ -11,11 +13,16 @@
 namespace shardrun {
 namespace {
 
+const char* remedy_for(const std::string& path) {
+  if (path.ends_with(".mat")) return "check that it is whole, and in MATLAB save with -v7.3";
+  return path.ends_with(".nc") ? "check that it is whole, and save it as netCDF-4"
+                               : "check that it is whole";
+}
+
 struct Object {
   Object(const std::string& path, const std::string& place)
       : name(path + ":" + place),
-        file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), path,
-             "check that it is whole and closed, and in MATLAB save with -v7.3"),
+        file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), path, remedy_for(path)),
         id(H5Oopen(file, place.c_str(), H5P_DEFAULT), name,
            "leave out the selector to see the datasets") {}
 
@@ -58,9 +65,14 @@ std::string file_of(const Object& dataset) {
 void read_rows(const std::string& path, const std::string& place, const Shape& shape, Range rows,
                std::byte* to) {
   const Turn turn;
-  const Object dataset(path, place);
-  const Handle type(H5Dget_type(dataset.id), dataset.name);
-  const Handle space(H5Dget_space(dataset.id), dataset.name);
+  const std::string name = path + ":" + place;
+  const Handle file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT), path);
+  // External storage is looked for beside the file, where it was checked.
+  const Handle access(H5Pcreate(H5P_DATASET_ACCESS), name);
+  checked(H5Pset_efile_prefix(access, "${ORIGIN}"), name);
+  const Handle dataset(H5Dopen2(file, place.c_str(), access), name);
+  const Handle type(H5Dget_type(dataset), name);
+  const Handle space(H5Dget_space(dataset), name);
   std::vector<hsize_t> start(shape.size());
   std::vector<hsize_t> count(shape.begin(), shape.end());
   if (!shape.empty()) {
@@ -68,17 +80,15 @@ void read_rows(const std::string& path, const std::string& place, const Shape& s
     count.front() = rows.size();
     checked(
         H5Sselect_hyperslab(space, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr),
-        dataset.name);
+        name);
   }
   const Handle packed(H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr),
-                      dataset.name);
-  checked(H5Dread(dataset.id, type, packed, space, H5P_DEFAULT, to), dataset.name);
+                      name);
+  checked(H5Dread(dataset, type, packed, space, H5P_DEFAULT, to), name);
 }
 
-Array open_dataset(const std::string& path, const std::string& place) {
+Array open_stored(const std::string& path, const std::string& place, const Object& dataset) {
   constexpr Index kPageBytes = 4 * kMiB;
-  const Turn turn;
-  const Object dataset(path, place);
   const std::string& name = dataset.name;
   const Handle type(H5Dget_type(dataset.id), name);
   const Handle space(H5Dget_space(dataset.id), name);
@@ -107,6 +117,7 @@ Array open_dataset(const std::string& path, const std::string& place) {
                                                        stored, mapping->bytes().size()))))
     refuse("{} claims {} {}, but holds next to none of it; write the dataset in full", name,
            dtype.name(), format_shape(shape));
+  require_stored(name, file_of(dataset), dataset.id, shape, bytes);
   if (H5Pall_filters_avail(creation) <= 0)
     refuse(
         "{} is packed by a filter that HDF5 lacks here, such as LZF or Blosc; save it with gzip or "
@@ -135,6 +146,18 @@ Array open_dataset(const std::string& path, const std::string& place) {
   return Pages::array_of(name, pages, 0, layout);
 }
 
+Array open_dataset(const std::string& path, const std::string& place) {
+  const auto finish = [&] {
+    const Turn turn;
+    const Object dataset(path, place);
+    if (const std::size_t slash = place.rfind('/'); slash != std::string::npos && slash > 0)
+      require_plain_matlab(dataset.name, Object(path, place.substr(0, slash)).id);
+    require_plain_matlab(dataset.name, dataset.id);
+    return as_written(open_stored(path, place, dataset), dataset.id);
+  }();
+  return finish();
+}
+
 }  // namespace
 
 void shardrun_list_hdf5(const std::string& path, const std::string& place, Container& found) {
@@ -144,6 +167,7 @@ void shardrun_list_hdf5(const std::string& path, const std::string& place, Conta
     found.emplace_back(key, [=] { return open_dataset(path, whole); });
   };
   if (H5Iget_type(top.id) == H5I_DATASET) return add("", place);
+  require_plain_matlab(top.name, top.id);
   std::vector<std::string> links;
   const auto list = [](hid_t /*group*/, const char* link, const H5L_info_t* /*info*/,
                        void* all) -> herr_t {
@@ -152,7 +176,10 @@ void shardrun_list_hdf5(const std::string& path, const std::string& place, Conta
   };
   checked(H5Lvisit(top.id, H5_INDEX_NAME, H5_ITER_INC, list, &links), top.name);
   for (const std::string& link : links) {
-    const Handle object(H5Oopen(top.id, link.c_str(), H5P_DEFAULT), top.name, "select a dataset");
+    if (link.starts_with("#refs#") || link.starts_with("#subsystem#")) continue;  // MATLAB's own.
+    const hid_t opened = H5Oopen(top.id, link.c_str(), H5P_DEFAULT);
+    if (opened < 0) continue;  // A dangling link.
+    const Handle object(opened, top.name);
     if (H5Iget_type(object) == H5I_DATASET)
       add(link, fmt::format("{}{}{}", place, place.ends_with('/') ? "" : "/", link));
   }

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "io/strided.hpp"
 #include "shardrun/error.hpp"
@@ -47,7 +48,20 @@ Array Array::reshaped(Shape shape) const {
     refuse("{} is {}, which cannot be read as {}", name_, format_shape(shape_),
            format_shape(shape));
   }
-  return {name_, dtype_, std::move(shape), source_};
+  Array array(name_, dtype_, std::move(shape), source_);
+  array.provenance_ = provenance_;
+  return array;
+}
+
+const Provenance& Array::provenance() const {
+  static const Provenance none;
+  return provenance_ ? *provenance_ : none;
+}
+
+Array Array::with(Provenance provenance) const {
+  Array array = *this;
+  array.provenance_ = std::make_shared<const Provenance>(std::move(provenance));
+  return array;
 }
 
 Array Array::first_rows(Index count) const {
@@ -98,8 +112,19 @@ void Array::require_each(Index first, std::span<const double> values, const std:
 void Array::refuse_value(Index element, const std::string& value, const std::string& remedy) const {
   if (const auto [part, place] = source_->origin(element); part != nullptr)
     part->refuse_value(place, value, remedy);
-  refuse("{}, row {}{} (counting from 0): the value is {}; {}", name_, element / row_length_,
-         row_length_ > 1 ? fmt::format(", column {}", element % row_length_) : "", value, remedy);
+  std::string place = fmt::format("row {}", element / row_length_);
+  if (shape_.size() > 2) {
+    Shape index = shape_;
+    Index rest = element;
+    for (auto axis = index.rbegin(); axis != index.rend(); ++axis)
+      *axis = std::exchange(rest, rest / *axis) % *axis;
+    place = "at " + format_shape(index);
+  } else if (row_length_ > 1) {
+    place += fmt::format(", column {}", element % row_length_);
+  }
+  const auto& line_of = provenance().line_of;
+  refuse("{}, {} (counting from 0){}: the value is {}; {}", name_, place,
+         line_of ? fmt::format(", on line {}", line_of(element)) : "", value, remedy);
 }
 
 }  // namespace shardrun

@@ -1,69 +1,56 @@
-// How a delimited text file is laid out, and how one of its lines becomes numbers.
+// Which columns of a delimited text are read, and how its lines become rows of numbers.
 #pragma once
 
 #include <span>
 #include <string>
-#include <string_view>
-#include <vector>
 
 #include "io/plain_rows.hpp"
+#include "io/text_top.hpp"
 
 namespace shardrun {
 
-/// A place in a text. Lines count from 1, as in an editor.
-struct TextCursor {
-  std::string_view rest;
-  Index line = 0;
-
-  /// Moves to the next line that is neither empty nor a comment; false at the end.
-  bool next(std::string_view& content);
-};
-
 class Dialect {
  public:
-  /// Reads the top of the file, and leaves `cursor` before its first row of numbers.
-  Dialect(std::string path, const std::string& selector, TextCursor& cursor);
+  Dialect(std::string path, std::string_view text, const Reading& reading);
 
-  [[nodiscard]] Index width() const { return columns_.size(); }
+  /// From the first row to the last.
+  [[nodiscard]] TextCursor body() const { return top_.body; }
+  [[nodiscard]] std::optional<Index> promised_rows() const { return top_.promised_rows; }
+  /// Whether the one selected column has a vector in each cell.
+  [[nodiscard]] bool has_vectors() const { return vector_length_ > 0; }
+  /// The numbers in a row.
+  [[nodiscard]] Index width() const { return has_vectors() ? vector_length_ : columns_.size(); }
+  /// It has the names of the selected columns, if there is a header.
+  [[nodiscard]] const Provenance& provenance() const { return provenance_; }
 
   [[nodiscard]] PlainRows plain() const {
-    return {separator_, decimal_comma_, field_count_, columns_};
+    return {top_.separator, has_decimal_commas_,
+            top_.has_closing_separator || top_.separator == ' ', top_.width, columns_};
   }
 
-  /// Of the selected columns; empty without a header.
-  [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
-
-  /// Splits a row into `fields`, checks their count, and returns the selected ones.
-  std::span<const std::string_view> split_row(std::string_view content, Index line,
-                                              std::vector<std::string_view>& fields) const;
-
-  /// The value of a field in the selected column with that number.
-  [[nodiscard]] double parse(std::string_view field, Index line, Index column) const;
+  /// Reads the next line, and returns its selected cells; none if it is blank or a comment. It
+  /// refuses any other line that is no row.
+  std::span<const std::string_view> read(TextCursor& cursor, Cells& cells) const;
+  /// Those cells, or their vector's items.
+  std::span<const std::string_view> numbers_of(std::span<const std::string_view> selected,
+                                               Index line,
+                                               std::vector<std::string_view>& items) const;
+  /// The value of a row's number in this place.
+  [[nodiscard]] double parse(std::string_view cell, Index line, Index place) const;
 
  private:
-  void split(std::string_view content, std::vector<std::string_view>& fields) const;
-  bool to_number(std::string_view field, double& value) const;
-  [[nodiscard]] bool is_value(std::string_view field) const;
-  [[nodiscard]] bool has_only_labels(const std::vector<std::string_view>& fields,
-                                     const std::vector<std::string_view>& row) const;
-  void choose_separator(const std::vector<std::string_view>& lines, bool has_selector);
-  [[nodiscard]] bool is_header(const std::vector<std::string_view>& fields,
-                               const std::vector<std::string_view>& below) const;
-  void select(const std::string& selector, const std::vector<std::string_view>& header);
-  void refuse_lone_decimal_commas(std::span<const std::string_view> rows, bool has_one_name) const;
-  void refuse_row_numbers(std::span<const std::string_view> rows) const;
+  void select(const std::string& selector);
+  void leave_out_labels();
   [[noreturn]] void refuse_index(const char* sign) const;
-  void settle_commas(TextCursor cursor);
+  void settle_marks();
+  void doubt_lone_decimal_commas();
 
   std::string path_;
-  /// A blank stands for any run of blanks and tabs.
-  char separator_ = ' ';
-  bool decimal_comma_ = false;
-  Index field_count_ = 0;
+  TextTop top_;
   Range columns_;
-  std::vector<std::string> names_;
-  /// Where the rows start, for messages.
-  Index first_line_ = 0;
+  Index vector_length_ = 0;
+  bool has_decimal_commas_ = false;
+  Provenance provenance_;
 };
 
 }  // namespace shardrun

@@ -62,8 +62,8 @@ File File::for_writing(const std::string& path) {
 }
 
 File File::temporary(const std::string& folder) {
-  const std::string parent =
-      folder.empty() ? std::filesystem::temp_directory_path().string() : folder;
+  const char* chosen = folder.empty() ? std::getenv("TMPDIR") : folder.c_str();
+  const std::string parent = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
   std::string path = parent + "/shardrun-XXXXXX";
   File file(mkostemp(path.data(), O_CLOEXEC), "a temporary file in " + parent);
   if (file.descriptor_ < 0) {

@@ -1,5 +1,8 @@
 // One array from many files.
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cmath>
 
 #include "io/formats.hpp"
 #include "shardrun/error.hpp"
@@ -8,13 +11,25 @@ namespace shardrun {
 namespace {
 
 template <class T>
-void copy_part(const Array& part, Index first, std::span<T> out) {
+void copy_part(const Array& part, Index first, std::span<T> out, bool keeps_integers) {
   part.copy_to(first, out);
   if constexpr (std::is_same_v<T, std::uint64_t>) {
     for (Index i = 0; i < std::ssize(out) && part.dtype().kind == 'i'; ++i) {
       if (const auto value = static_cast<Index>(out[i]); value < 0)
         part.refuse_value(first + i, std::to_string(value),
                           "another of the files is uint64, so save them all in one type");
+    }
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (!keeps_integers || part.dtype().kind == 'f') return;
+    for (Index i = 0; i < std::ssize(out); ++i) {
+      if (std::abs(out[i]) < 0x1p53) continue;
+      with_compute_type(part.dtype(), [&]<class Whole>(Whole whole) {
+        part.copy_to(first + i, std::span(&whole, 1));
+        if (static_cast<long double>(whole) != out[i])
+          part.refuse_value(first + i, fmt::to_string(whole),
+                            "another of the files has floats, which would round it, so save them "
+                            "all in one type");
+      });
     }
   }
 }
@@ -44,13 +59,13 @@ class JoinedSource final : public Source {
       std::visit(
           [&, &part = *part, first = first]<class T>(std::span<T> out) {
             if constexpr (!std::is_same_v<T, std::byte>) {
-              copy_part(part, first, out.subspan(done, count));
+              copy_part(part, first, out.subspan(done, count), dtype_.kind == 'f');
             } else if (part.dtype() == dtype_) {
               part.copy_to(first, out.subspan(done * dtype_.bytes, count * dtype_.bytes));
             } else {
               with_compute_type(dtype_, [&]<class Common>(Common /*type*/) {
                 copy_part(part, first,
-                          std::span(reinterpret_cast<Common*>(out.data()) + done, count));
+                          std::span(reinterpret_cast<Common*>(out.data()) + done, count), true);
               });
             }
           },
@@ -84,9 +99,34 @@ DType common_type(const std::vector<Array>& parts) {
   return all([](DType dtype) { return dtype.fits_float(); }) ? kDType<float> : kDType<double>;
 }
 
+/// It refuses files whose headers differ, since they are joined by position.
+Provenance joint_provenance(const std::vector<Array>& parts, bool stacks) {
+  Provenance all;
+  const Array* named = nullptr;
+  for (const Array& part : parts) {
+    const Provenance& own = part.provenance();
+    if (named == nullptr && !own.column_names.empty()) named = &part;
+    if (!stacks && !own.column_names.empty() &&
+        own.column_names != named->provenance().column_names) {
+      refuse(
+          "{} and {} have different headers; give every file the same columns in one order, or "
+          "select one by name",
+          named->name(), part.name());
+    }
+    all.files.insert(all.files.end(), own.files.begin(), own.files.end());
+    if (all.doubt.empty()) all.doubt = own.doubt;
+    if (&part != &parts.front() && own.notes == parts.front().provenance().notes) continue;
+    for (const std::string& note : own.notes) all.notes.push_back(part.name() + ": " + note);
+    if (own.notes.empty() && &part != &parts.front())
+      all.notes.push_back(part.name() + ": every line is a row");
+  }
+  return all;
+}
+
 }  // namespace
 
 Array join(const std::string& name, std::vector<Array> parts, bool stacks) {
+  Provenance provenance = joint_provenance(parts, stacks);
   const auto has_rows = [](const Array& part) { return part.rows() > 0; };
   // A file with no rows may not know their length or type.
   if (!stacks && std::ranges::any_of(parts, has_rows)) std::erase_if(parts, std::not_fn(has_rows));
@@ -106,7 +146,13 @@ Array join(const std::string& name, std::vector<Array> parts, bool stacks) {
   }
   shape.insert(shape.begin(), rows);
   const DType dtype = common_type(parts);
-  return {name, dtype, shape, std::make_shared<JoinedSource>(std::move(parts), dtype)};
+  if (!stacks && parts.size() > 1 && parts.front().squeezed(1).shape().size() == 1 &&
+      std::ranges::all_of(
+          parts, [&](const Array& part) { return part.shape() == Shape{parts.front().size()}; }))
+    provenance.notes.push_back(
+        fmt::format("the files are joined end to end; for a row from each, use stack:{}", name));
+  return Array(name, dtype, shape, std::make_shared<JoinedSource>(std::move(parts), dtype))
+      .with(std::move(provenance));
 }
 
 }  // namespace shardrun

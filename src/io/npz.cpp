@@ -51,7 +51,12 @@ class Archive {
     if (start < 0 || start > std::ssize(mapping_->text()) ||
         !mapping_->text().substr(start).starts_with(first_bytes))
       refuse_damage(name, "its bytes are not where it says");
-    if (is_stored) return header.array_at(name, mapping_, start);
+    if (is_stored) {
+      Array array = header.array_at(name, mapping_, start);
+      if (crc32_of(std::as_bytes(std::span(mapping_->text().substr(start, size)))) != entry.crc)
+        refuse_damage(name, "its checksum is wrong");
+      return array;
+    }
 
     const auto store = std::make_shared<const Store>(size);
     const std::span<std::byte> unpacked(store->reserve({0, size}), size);
@@ -103,6 +108,8 @@ Container list_npz(const std::string& path) {
     const std::string_view name = archive->name(member);
     if (!name.ends_with(kSuffix)) continue;
     const std::string key(name.substr(0, name.size() - kSuffix.size()));
+    // As in NumPy, the last of a name counts.
+    std::erase_if(found, [&](const auto& earlier) { return earlier.first == key; });
     found.emplace_back(key, [=] { return archive->open(member, key); });
   }
   return found;

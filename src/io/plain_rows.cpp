@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 #include <charconv>
+#include <cmath>
 #include <cstring>
 
 #include "io/text.hpp"
@@ -69,6 +70,10 @@ const char* take_number(const char* at, const char* end, std::uint64_t& cell) {
   T value = 0;
   const auto [stop, error] = std::from_chars(at, end, value);
   cell = std::bit_cast<std::uint64_t>(value);
+  // An integer so large may have been rounded, which the Dialect checks.
+  if constexpr (std::is_floating_point_v<T>) {
+    if (std::abs(value) >= 0x1p53 && std::all_of(at + 1, stop, is_digit)) return nullptr;
+  }
   return error == std::errc() ? stop : nullptr;
 }
 
@@ -138,7 +143,8 @@ std::optional<Index> PlainRows::count(std::string_view lines) {
       const char letter = lines[i];
       const char next = lines[i + 1];
       breaks += letter == '\n' ? 1 : 0;
-      is_odd |= ((letter == '\n') & (starts_row(next) ^ 1)) | ((letter == '\r') & (next != '\n'));
+      is_odd |= ((letter == '\n') & (starts_row(next) ^ 1)) | ((letter == '\r') & (next != '\n')) |
+                (letter == '"');
     }
     return is_odd == 0 ? std::optional(breaks) : std::nullopt;
   });
@@ -197,6 +203,7 @@ bool PlainRows::parse(std::string_view lines, std::span<const Wholeness> types,
   const char* end = at + lines.size();
   // Copies, since for all the compiler knows a cell's store could change the members.
   const char between = separator;
+  const bool may_close = may_end_in_separator;
   const Index count = field_count;
   const Range selected = columns;
   for (auto cell = cells.begin(); cell != cells.end();) {
@@ -215,6 +222,7 @@ bool PlainRows::parse(std::string_view lines, std::span<const Wholeness> types,
       if (field + 1 == count) break;
       if (*at++ != between) return false;
     }
+    if (may_close && *at == between) ++at;
     if (*at == '\r') ++at;
     if (*at++ != '\n') return false;
   }

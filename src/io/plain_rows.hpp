@@ -23,6 +23,7 @@ struct Wholeness {
 struct PlainRows {
   char separator;
   bool has_decimal_commas;
+  bool may_end_in_separator;
   Index field_count;
   /// The selected fields.
   Range columns;

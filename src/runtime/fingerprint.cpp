@@ -34,6 +34,9 @@ std::string fingerprint(Context& context, const JobSpec& spec, const Arguments& 
   for (const Option& option : spec.options) {
     // A path, such as that of the names, affects only how results are shown.
     if (!arguments.has(option.name) || option.kind == Kind::Path) continue;
+    if (option.kind == Kind::Choice &&
+        arguments.get<std::string>(option.name) == option.same_as_absent)
+      continue;
     const auto text = [&]<class T>(const T& value) {
       if constexpr (std::is_same_v<T, Array>) {
         return describe(context, value);

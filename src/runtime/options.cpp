@@ -56,7 +56,12 @@ Arguments::Value parse(const Option& option, const std::string& text, int thread
     case Kind::Array:
       if (double number = 0; option.takes_number && parse_number(text, number))
         return Array::of(text, {}, std::vector{number});
-      if (text != "-") return Array::open(text, threads);
+      if (text != "-") {
+        Array array = open_array(text, threads, option.keeps_integers);
+        if (option.takes_any_shape && !array.provenance().doubt.empty())
+          refuse("{}", array.provenance().doubt);
+        return array;
+      }
       if (!option.takes_requests)
         refuse("--{} cannot read standard input; name a file", option.name);
       return text;

@@ -17,7 +17,12 @@ std::string dump(const Json& json, int indent) {
 }
 
 Json encode(const Array& array) {
-  return {{"shape", array.shape()}, {"dtype", array.dtype().name()}};
+  Json json{{"shape", array.shape()}, {"dtype", array.dtype().name()}};
+  const Provenance& provenance = array.provenance();
+  if (!provenance.notes.empty()) json["notes"] = provenance.notes;
+  for (const auto& [path, rows] : provenance.files)
+    json["files"].push_back({{"path", path}, {"rows", rows}});
+  return json;
 }
 
 Json encode(const Seconds& seconds) {

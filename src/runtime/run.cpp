@@ -1,6 +1,7 @@
 #include "shardrun/run.hpp"
 
 #include <omp.h>
+#include <sys/resource.h>
 
 #include <condition_variable>
 #include <mutex>
@@ -58,6 +59,19 @@ Seconds slowest(const std::vector<RankReport>& ranks) {
   return most;
 }
 
+/// OpenMP ends the process if it cannot make its threads, as where their stacks pass `ulimit -v`.
+void require_threads(int count) {
+  rlimit limit{};
+  if (count <= 1 || getrlimit(RLIMIT_AS, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return;
+  try {
+    std::vector<std::jthread> threads(count);
+    for (std::jthread& thread : threads) thread = std::jthread([] {});
+  } catch (const std::system_error& error) {
+    refuse("cannot start {} threads: {}; lower --threads, or raise `ulimit -v`", count,
+           error.code().message());
+  }
+}
+
 }  // namespace
 
 const char* version() {
@@ -72,9 +86,10 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
   PeakMemory peak;
   // Before the cards are opened, which takes seconds, so that a mistake is refused at once.
   team.together([&] {
-    report.arguments = arguments.resolve(
-        spec.options,
-        settings.threads > 0 ? settings.threads : std::max(omp_get_num_procs() / team.size(), 1));
+    const int threads =
+        settings.threads > 0 ? settings.threads : std::max(omp_get_num_procs() / team.size(), 1);
+    require_threads(threads);
+    report.arguments = arguments.resolve(spec.options, threads);
     require_same_on_all_ranks(team, report.arguments);
   });
   with_placement(team, settings, spec.uses_gpu, [&](const Placement& placement) {

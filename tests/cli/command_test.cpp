@@ -136,6 +136,19 @@ TEST_F(Command, AnswersARequestBeforeTheInputEnds) {
               HasSubstr("[2,0,1]"));
 }
 
+TEST_F(Command, NeverAnswersFromAGalleryThatHasChanged) {
+  const Finished finished = shell(folder, R"(
+      shardrun generate search --rows 100 --dims 2 --out in --quiet >/dev/null
+      mkfifo asked answered
+      shardrun search --gallery in/gallery.npy --queries - <asked >answered &
+      exec 3>asked 4<answered
+      echo 1,0 >&3; read -r first <&4
+      printf abcd | dd of=in/gallery.npy bs=4 seek=40 conv=notrunc status=none
+      echo 1,0 >&3; exec 3>&-; cat <&4; wait $!)");
+  EXPECT_THAT(finished.out, testing::Not(HasSubstr("indices")));
+  EXPECT_THAT(finished.out + finished.err, HasSubstr("changed"));
+}
+
 TEST_F(Command, CsvOutputsRoundTrip) {
   ok(search + "--metric cosine --top 3 --out a; " + search +
      "--metric cosine --top 3 --out b --format csv");

@@ -110,6 +110,11 @@ TEST_F(Failures, OneRankLacksTheFileOrHasAnother) {
   EXPECT_THAT(failure_of(launch), HasSubstr("cannot read in/gallery.npy on "));
   EXPECT_THAT(failure_of("mkdir in/in; cp in/queries.npy in/in/gallery.npy; " + launch),
               HasSubstr("for rank 2"));
+  EXPECT_THAT(
+      failure_of("rm -r in/in; shardrun generate search --rows 4e5 --dims 8 --seed 1 --out in/in "
+                 "--quiet >/dev/null; " +
+                 launch),
+      HasSubstr("gallery.npy is float32 [400000, 8] with checksum"));
 }
 
 TEST_F(Failures, TheDiskIsFull) {

@@ -15,9 +15,10 @@
 
 namespace shardrun::test {
 
-inline constexpr std::array<std::string_view, 12> kParsers{
-    "a.npy", "a.npz", "a.safetensors", "a.fvecs",   "a.i8bin", "a.csv",
-    "table", "names", "records",       "condition", "option",  "request"};
+inline constexpr std::array<std::string_view, 16> kParsers{
+    "a.npy",   "a.npz",     "a.safetensors", "a.fvecs",  "a.i8bin", "a.csv",
+    "a.csv:v", "a.vec",     "a.jsonl:v",     "location", "table",   "names",
+    "records", "condition", "option",        "request"};
 
 inline void answer(const std::string& line) {
   struct OneRequest final : Console {
@@ -41,7 +42,15 @@ inline bool try_parser(const Folder& folder, std::string_view parser, const std:
   };
   try {
     if (parser.starts_with("a.")) {
-      read_all(Array::open(folder.write(std::string(parser), bytes)));
+      folder.write(std::string(parser.substr(0, parser.find(':'))), bytes);
+      read_all(Array::open(folder.path(std::string(parser))));
+    } else if (parser == "location") {
+      // With one file and no folders, so that a mutation reaches nothing else.
+      if (bytes.find_first_of("/~*?[") != std::string::npos) return false;
+      const std::size_t at = bytes.find("t.csv");
+      if (at == std::string::npos) return false;
+      const std::string path = folder.write("t.csv", "a,b\n1,2\n3,4.5\n");
+      read_all(Array::open(bytes.substr(0, at) + path + bytes.substr(at + 5)));
     } else if (parser == "table") {
       for (const auto& column : open_table(folder.write("table.csv", bytes)))
         read_all(column.second);

@@ -25,7 +25,7 @@ TEST(DelimitedText, ReadsTheFormsThatPeopleSave) {
         "1.5\t-2\n3\t40\n", "  1.5   -2\n  3     40 \n", "1,5;-2\n3;40\n", "1,5\t-2\n3\t40\n",
         "\uFEFF1.5,-2\n3,40\n", "x,y\n1.5,-2\n3,40\n",
         "\"a, b\",\"c\"\n\"1.5\",\"-2\"\n\"3\",\"40\"\n", "# x y\n1.5 -2\n\n3 40\n\n",
-        "Measured on Monday\n\nx;y\n1.5;-2\n;\n3;40\n", "Title,\nx,y\n1.5,-2\n3,40\n",
+        "Measured on Monday\n\nx;y\n1.5;-2\n3;40\n;\n", "Title,\nx,y\n1.5,-2\n3,40\n",
         "1.5,-2,\n3,40,\n", "sep=;\nx;y\n1,5;-2\n3;40\n"}) {
     EXPECT_THAT(values_in(text), ElementsAre(1.5, -2, 3, 40)) << text;
   }
@@ -42,17 +42,22 @@ TEST(DelimitedText, SelectsColumns) {
 }
 
 TEST(DelimitedText, NamesWhatIsAmbiguousOrWrong) {
-  EXPECT_THAT(refusal_for(",x,y\n0,1,2\n"), HasSubstr("index"));
-  EXPECT_THAT(refusal_for("0,1,2\n0.5,0.1,0.2\n"), HasSubstr("pandas"));
+  EXPECT_THAT(refusal_for(",x,y\n7,1,2\n3,1,2\n"), HasSubstr("index"));
+  EXPECT_THAT(refusal_for("0,1,2\n5,1,2\n"), HasSubstr("pandas"));
   EXPECT_THAT(refusal_for("1,234;5\n2,500;6\n"), HasSubstr("thousands"));
   EXPECT_THAT(refusal_for("seconds\n0,5\n1,25\n"), HasSubstr("decimal comma, or two"));
   EXPECT_THAT(refusal_for("2,5\n1,025\n"), HasSubstr("decimal comma, or two"));
-  for (const std::string cell : {"about 0.5", "#DIV/0!", "\"\"", "０．５"}) {
+  for (const std::string cell : {"about 0.5", "#DIV/0!", "missing", "1.0D+00", "０．５"}) {
     EXPECT_THAT(refusal_for("seconds\n" + cell + "\n0.25\n1.5\n"), HasSubstr("line 2"));
   }
   EXPECT_THAT(refusal_for("1,5;1.234\n"), HasSubstr("one mark"));
-  EXPECT_THAT(refusal_for("1,2\n\n3,4,5\n"), HasSubstr("line 3"));
-  EXPECT_THAT(refusal_for("1,,2\n3,4,5\n"), HasSubstr("line 1, column 1"));
+  EXPECT_THAT(refusal_for("1,2\n\n3,4,5\n6,7\n8,9\n"), HasSubstr("line 3"));
+  EXPECT_THAT(refusal_for("1.0D+00\n2.5\n3.5\n"), HasSubstr("line 1"));
+  EXPECT_THAT(refusal_for("1.234;5.678\n12.345;999\n"), HasSubstr("thousands"));
+  EXPECT_THAT(refusal_for("size, m\n0,083\n1,5\n"), HasSubstr("decimal comma, or two"));
+  EXPECT_THAT(refusal_for("x,y\n1,0\n,\n0,1\n"), HasSubstr("line 3"));
+  EXPECT_THAT(refusal_for("1.5\n\n2.5\n"), HasSubstr("line 2"));
+  EXPECT_THAT(refusal_for("id\n1152921504606846977\nNaN\n"), HasSubstr("would round"));
   EXPECT_THAT(refusal_for("1,oops\n3,4\n"), HasSubstr("line 1, column 1"));
   EXPECT_THAT(refusal_for("1,2\n#N/A,4\n"), HasSubstr("line 2"));
   EXPECT_THAT(refusal_for(std::string("\xFF\xFE"
@@ -62,13 +67,31 @@ TEST(DelimitedText, NamesWhatIsAmbiguousOrWrong) {
 }
 
 TEST(DelimitedText, NeverClosesTheGapOfAMissingValue) {
+  const auto gap = testing::IsNan();
   EXPECT_THAT(values_in("1.5\t\t3.5\t9\n", ":2"), ElementsAre(3.5));
-  EXPECT_THAT(refusal_for("1.5\t\t3.5\n\t5.5\t6.5\n7.5\t\t8.5\n"), HasSubstr("line 1, column 1"));
-  EXPECT_THAT(refusal_for("name,x\nann,\nbob,2.5\ncy,7.5\n", ":x"), HasSubstr("line 2"));
+  EXPECT_THAT(values_in("1.5\t\t3.5\n\t5.5\t6.5\n"), ElementsAre(1.5, gap, 3.5, gap, 5.5, 6.5));
+  EXPECT_THAT(values_in("1,,2\n3,NA,5\n"), ElementsAre(1, gap, 2, 3, gap, 5));
+  EXPECT_THAT(values_in("name,x\nann,\nbob,2.5\n", ":x"), ElementsAre(gap, 2.5));
+  EXPECT_THAT(refusal_of([] {
+                return Array::open(Folder().write("a.csv", "a,b\n1.5,2\n\n3,\n")).finite_values();
+              }),
+              HasSubstr("on line 4"));
   // These only line columns up, or give units.
   EXPECT_THAT(values_in("10.25\t3\n1.5\t\t2\n"), ElementsAre(10.25, 3, 1.5, 2));
-  EXPECT_THAT(values_in("1\t\t2\n3\t\t4\n"), ElementsAre(1, 2, 3, 4));
   EXPECT_THAT(values_in("name,x\n,kg\nbob,2.5\n", ":x"), ElementsAre(2.5));
+}
+
+TEST(DelimitedText, TellsTheTopFromTheRows) {
+  for (const auto& [text, selector] : std::vector<std::pair<std::string, std::string>>{
+           {"page,0,1\na,1.5,2.0\nb,3.0,4.0\n", ":1-2"},
+           {"country,2019,2020\na,1.5,2.0\nb,3.0,4.0\n", ":1-2"},
+           {"0\n1.5\n2.0\n3.0\n4.0\n", ""},
+           {"e0,e1\n1.5,2\n3,4\n", ""},
+           {"tag,n\n#ai,1.5\n7,2\n8,3\n9,4\n", ":n"},
+           {"Trace\nModel,X1\nPoints,2\nDATA\n1.5,2\n3,4\n", ""},
+           {"text,n\na,1.5\n\"b\n9,9\",2\nc;d,3\n#e,4\n", ":n"}}) {
+    EXPECT_THAT(values_in(text, selector), ElementsAre(1.5, 2, 3, 4)) << text;
+  }
 }
 
 TEST(DelimitedText, KeepsIdentifiersExactAcrossFiles) {

@@ -69,8 +69,9 @@ class Scanner {
     return piece_;
   }
 
-  /// Refuses this row of the piece if it is not acceptable.
+  /// Refuses this row of the piece if it may match and is not acceptable.
   void check(Index i) const {
+    if (piece_.allowed[i] == 0) return;
     problem_.check_rows(problem_.gallery, piece_.rows.begin + i,
                         piece_.values.subspan(i * dims_, dims_));
   }

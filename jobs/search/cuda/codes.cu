@@ -116,9 +116,10 @@ __global__ void __launch_bounds__(kThreads)
         lower.encode(first + 16)};
   }
   const auto finish = [&](RowEncoder<T>& encoder, Index row) {
-    const bool exists = row < rows.count;
-    if (exists && !encoder.is_acceptable()) cuda::lower_to(status->first_bad_row, rows.first + row);
-    encoder.write_terms(exists && (rows.allowed == nullptr || rows.allowed[row] != 0), codes, row);
+    const bool may_match = row < rows.count && (rows.allowed == nullptr || rows.allowed[row] != 0);
+    if (may_match && !encoder.is_acceptable())
+      cuda::lower_to(status->first_bad_row, rows.first + row);
+    encoder.write_terms(may_match, codes, row);
   };
   finish(upper, upper_row);
   finish(lower, lower_row);

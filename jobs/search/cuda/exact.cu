@@ -92,11 +92,10 @@ __global__ void __launch_bounds__(kThreads)
 #pragma unroll
   for (int r = 1; r < kRows; ++r) sums = r == lane_in_row() ? all[r] : sums;
   const Index row = first + lane_in_row() * kRowsAtOnce;
-  if (row >= rows.count) return;
+  if (row >= rows.count || (rows.allowed != nullptr && rows.allowed[row] == 0)) return;
   // Acceptable values cannot overflow, and float32 has no other kind but NaN and infinity.
   if (!isfinite(sums.sum) || !is_acceptable_peak(kMetric, sums.peak))
     return cuda::lower_to(lists.status->first_bad_row, rows.first + row);
-  if (rows.allowed != nullptr && rows.allowed[row] == 0) return;
   const double merit = merit_from_sums(kMetric, sums.sum, queries.squares[query], sums.square);
   if (stage.seed_groups > 0) {
     const unsigned group = (position * kTileRows + cuda::lane_index()) % stage.seed_groups;

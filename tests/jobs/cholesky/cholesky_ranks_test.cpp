@@ -105,6 +105,26 @@ TEST(Cholesky, PassesItsRecheckWhenASolutionUnderflows) {
   }
 }
 
+TEST(Cholesky, TakesAnyLeadingAxes) {
+  const Values all = batch_of(6, 3);
+  const Outcome flat = factorise({{"matrices", stored({6, 3, 3}, all)}});
+  const Outcome nested = factorise({{"matrices", stored({2, 3, 3, 3}, all)}});
+  if (!is_root()) return;
+  EXPECT_EQ(nested.outputs.read("logdet").shape(), (Shape{2, 3}));
+  EXPECT_EQ(nested.get<double>("factor"), flat.get<double>("factor"));
+}
+
+TEST(Cholesky, AllowsTheAsymmetryOfAComputedInverse) {
+  const auto skewed = [](double correlation) {
+    return Arguments{{"matrices", stored({2, 2}, {1, correlation + 1e-9, correlation - 1e-9, 1})}};
+  };
+  const Outcome outcome = factorise(skewed(1 - 1e-8));
+  if (is_root()) {
+    EXPECT_NEAR(outcome.get<double>("logdet").at(0), std::log(2e-8), 1e-6);
+  }
+  EXPECT_THAT(refusal_of([&] { factorise(skewed(0.3)); }), HasSubstr("not symmetric"));
+}
+
 TEST(Cholesky, RefusesABadMatrixByItsIndex) {
   const auto refusal = [](const Values& last) {
     Values all = batch_of(600, 2);
@@ -116,9 +136,9 @@ TEST(Cholesky, RefusesABadMatrixByItsIndex) {
   EXPECT_THAT(refusal({0.1, 0.3, 0.3, 0.9}), HasSubstr("positive definite"));
   EXPECT_THAT(refusal({0, 0, 0, 0}), HasSubstr("positive definite"));
   EXPECT_THAT(refusal({2, 0, 1, 2}), AllOf(HasSubstr("matrix 600"), HasSubstr("not symmetric")));
-  EXPECT_THAT(refusal({INFINITY, 0, 0, 1}), AllOf(HasSubstr("row 600"), HasSubstr("infinite")));
+  EXPECT_THAT(refusal({INFINITY, 0, 0, 1}), AllOf(HasSubstr("[600, 0, 0]"), HasSubstr("infinite")));
   EXPECT_THAT(refusal_of([] { factorise({{"matrices", stored({2, 3}, Values(6))}}); }),
-              HasSubstr("[B, D, D]"));
+              HasSubstr("[D, D]"));
   EXPECT_THAT(
       refusal_of([] {
         factorise({{"matrices", stored({2, 2}, {1, 0, 0, 1})}, {"rhs", stored({3}, Values(3))}});

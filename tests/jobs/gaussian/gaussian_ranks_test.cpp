@@ -299,7 +299,7 @@ TEST(Gaussian, RankDeficientCovariancesNeedPermission) {
   }
 }
 
-TEST(Gaussian, ASingularCovarianceIgnoresWhatLiesOffItsSupport) {
+TEST(Gaussian, APointOffTheSupportIsExcludedOrProjected) {
   // Variance 25 along (3, 4)/5. The point is 10 along that line, and 5 off it.
   Arguments line = planar({9, 12, 12, 16}, {6 + 4, 8 - 3});
   Arguments axis = planar({0, 0, 0, 25}, {7, 10});
@@ -309,10 +309,67 @@ TEST(Gaussian, ASingularCovarianceIgnoresWhatLiesOffItsSupport) {
   for (Arguments* given : {&line, &axis, &diagonal}) {
     EXPECT_THAT(refusal(*given), HasSubstr("singular"));
     given->set("allow-singular", true);
+    const Outcome excluded = score(*given);
+    given->set("off-support", "ignore");
     const Outcome outcome = score(*given);
     if (is_root()) {
+      EXPECT_THAT(excluded.get<double>("loglik"), ElementsAre(-INFINITY));
+      EXPECT_THAT(excluded.get<double>("logdensity"), ElementsAre(-INFINITY));
+      EXPECT_THAT(excluded.get<double>("posterior"), ElementsAre(testing::IsNan()));
+      EXPECT_THAT(excluded.get<Index>("label"), ElementsAre(-1));
       EXPECT_THAT(outcome.get<double>("loglik"),
                   ElementsAre(DoubleNear(-(log_two_pi + std::log(25) + 4) / 2, 1e-13)));
+    }
+  }
+}
+
+TEST(Gaussian, TheSupportIsJudgedAtThePrecisionOfTheData) {
+  // The line through (3, 4), beside a round component. Rounding takes the first point off the line.
+  const Values points{0.3, 0.4, 0.3, 0.4001};
+  for (const Array& data : {stored<float>({2, 2}, points), stored({2, 2}, points)}) {
+    const Outcome outcome =
+        score({{"data", data},
+               {"means", stored({2, 2}, Values(4))},
+               {"covariances", stored({2, 2, 2}, {9, 12, 12, 16, 99, 0, 0, 99})},
+               {"allow-singular", true}});
+    if (!is_root()) continue;
+    EXPECT_THAT(outcome.get<Index>("label"), ElementsAre(0, 1));
+    EXPECT_EQ(outcome.get<double>("posterior")[3], 1);
+  }
+}
+
+TEST(Gaussian, TakesTiedAndSphericalCovariances) {
+  const auto loglik = [](const char* option, const Array& spreads) {
+    const Outcome outcome = score({{"data", stored({2, 2}, {1, 2, -3, 0.5})},
+                                   {"means", stored({3, 2}, {0, 0, 1, 1, 2, -1})},
+                                   {option, spreads}});
+    return is_root() ? outcome.get<double>("loglik") : Values();
+  };
+  EXPECT_EQ(loglik("covariances", stored({2, 2}, {2, 1, 1, 3})),
+            loglik("covariances", stored({3, 2, 2}, {2, 1, 1, 3, 2, 1, 1, 3, 2, 1, 1, 3})));
+  EXPECT_EQ(loglik("variances", stored({3}, {1, 2, 3})),
+            loglik("variances", stored({3, 2}, {1, 1, 2, 2, 3, 3})));
+}
+
+/// Constant rows make every rounding in a long sum go the same way.
+TEST(Gaussian, SinglePrecisionHoldsWhereLikeTermsAddUp) {
+  const Index dims = world().backend == Backend::Cpu ? 2000 : 300;
+  constexpr Index kRows = 64;
+  for (const double least : {1e-4, 0.2}) {
+    Values covariance(dims * dims, (least - 1) / static_cast<double>(dims));
+    for (Index i = 0; i < dims; ++i) covariance[i * dims + i] += 1;
+    Values points;
+    for (const double level : random_values(kRows, 1, 4, 1))
+      append(points, Values(dims, static_cast<float>(level)));
+    const Outcome outcome = score({{"data", stored<float>({kRows, dims}, points)},
+                                   {"means", stored({dims}, Values(dims))},
+                                   {"covariances", stored({dims, dims}, covariance)}});
+    for (Index row = 0; row < kRows && is_root(); ++row) {
+      const auto size = static_cast<double>(dims);
+      const double distance = size * std::pow(points[row * dims], 2) / least;
+      const double wanted = -(size * log_two_pi + std::log(least) + distance) / 2;
+      ASSERT_NEAR(outcome.get<double>("loglik")[row], wanted,
+                  1e-5 * (size + distance) + 0x1p-24 * std::abs(wanted));
     }
   }
 }

@@ -144,17 +144,41 @@ TEST(Limber, SplinesReproducePolynomialsInBothAxes) {
   }
 }
 
-TEST(Limber, PowerIsZeroOutsideTheTableAndItsEndsCount) {
+TEST(Limber, PowerMayBeZeroOutsideTheTableAndItsEndsCount) {
   Survey survey;
   survey.chi = {1, 2, 3};
   survey.wavenumbers = {0.5, 0.75};
   survey.ells = {1, 100};
   survey.windows = {one};
-  survey.expect(survey.arguments(), 1e-14, [](double order, Index /*i*/, Index /*j*/) {
+  Arguments given = survey.arguments();
+  given.set("outside", "zero");
+  survey.expect(given, 1e-14, [](double order, Index /*i*/, Index /*j*/) {
     return order < 2 ? 5.0 / 3 / 2.25 : 0;
   });
-  EXPECT_THAT(run(find_job("limber").job, survey.arguments()).report.ranks.front().findings.notes,
+  EXPECT_THAT(run(find_job("limber").job, given).report.ranks.front().findings.notes,
               testing::Contains(HasSubstr("66.7%")));
+}
+
+TEST(Limber, AShortTableIsRefusedOrExtended) {
+  Survey survey;
+  survey.wavenumbers = {0.01, 0.1, 1};
+  survey.ells = {40, 999, 2};
+  survey.windows = {one, one};
+  Arguments given = survey.arguments();
+  EXPECT_THAT(refusal_of([&] { run(find_job("limber").job, given); }),
+              testing::AllOf(HasSubstr("at l = "), HasSubstr("tabulate from")));
+  given.set("outside", "extrapolate");
+  survey.expect(given, 1e-11,
+                [](double order, Index /*i*/, Index /*j*/) { return 2900 / order / order; });
+}
+
+TEST(Limber, DistancesMayStartAtTheObserver) {
+  Survey survey;
+  survey.chi.clear();
+  for (int node = 0; node <= 100; ++node) survey.chi.push_back(30 * node);
+  survey.windows = {[](double chi) { return chi; }};
+  survey.expect(survey.arguments(), 1e-11,
+                [](double order, Index /*i*/, Index /*j*/) { return 9e9 / order / order; });
 }
 
 TEST(Limber, ABatchEqualsItsCosmologiesOneByOne) {
@@ -190,7 +214,7 @@ TEST(Limber, RefusesBadInputByItsPlace) {
     for (const auto& [name, value] : changes.values()) given.set(name, value);
     return refusal_of([&] { run(find_job("limber").job, given); });
   };
-  EXPECT_THAT(refusal({{"chi", stored({3}, {0, 1, 2})}}), HasSubstr("above 0"));
+  EXPECT_THAT(refusal({{"chi", stored({3}, {-1, 1, 2})}}), HasSubstr("above 0"));
   EXPECT_THAT(refusal({{"chi", stored({3}, {1, 3, 3})}}), HasSubstr("row 2"));
   EXPECT_THAT(refusal({{"power", stored({3, 2}, {1, 1, 1, 1, 1, 0})}}),
               HasSubstr("row 2, column 1"));

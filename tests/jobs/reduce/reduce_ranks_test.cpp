@@ -143,5 +143,15 @@ TEST(Reduce, KeepsANanToItsOwnColumn) {
   expect_statistics(own, statistics(array, {{"axis", "0"}}, 3));
 }
 
+TEST(Reduce, OnlyAStatisticThatIsOutOfRangeOverflows) {
+  std::vector<double> values(3000, 1e153);
+  for (std::size_t i = 0; i < values.size(); i += 2) values[i] = -1e153;
+  EXPECT_NEAR(statistics(column("x", values))[2] / 1e306, 1, 1e-12);
+  const auto vast = statistics(column<double>("x", {1.5e308, 1.5e308, 1.5e308}));
+  EXPECT_EQ(vast[0], INFINITY);
+  EXPECT_DOUBLE_EQ(vast[1], 1.5e308);
+  EXPECT_EQ(vast[2], 0);
+}
+
 }  // namespace
 }  // namespace shardrun::test::reduce_test

@@ -336,6 +336,28 @@ TEST(Search, RefusesABadValueInTheLastShardOnEveryRank) {
   }
 }
 
+TEST(Search, ARowThatMayNotMatchMayHoldAnything) {
+  Case c = plain(1000, 20, 5);
+  std::vector<int> allow(1000, 1);
+  allow[3] = allow[997] = 0;
+  for (const char* method : {"scan", "screen"}) {
+    for (const std::string& metric : kMetrics) {
+      const auto found_with = [&](double value) {
+        c.gallery.row(3)[0] = c.gallery.row(997)[3] = value;
+        const Outcome outcome = run(search(), {{"gallery", c.gallery.as<float>("g")},
+                                               {"queries", c.queries.as<float>("q")},
+                                               {"allow", column("allow", allow)},
+                                               {"metric", metric},
+                                               {"method", method}});
+        return is_root() ? outcome.get<double>("scores") : std::vector<double>();
+      };
+      const auto wanted = found_with(1);
+      EXPECT_EQ(found_with(NAN), wanted) << method << metric;
+      EXPECT_EQ(found_with(INFINITY), wanted) << method << metric;
+    }
+  }
+}
+
 TEST(Search, RefusesInputsThatDoNotFitTogether) {
   const Array gallery = random_matrix(50, 8, 1).as<float>("g");
   const auto refusal = [&](Arguments arguments, Settings settings = {}) {
