@@ -19,6 +19,7 @@ JOBS = {
     "search": search.run_targets,
     "search-shapes": search.run_other_shapes,
     "tones": tones.run_targets,
+    "tones-masks": tones.run_masks,
     "tones-shapes": tones.run_other_shapes,
     "gaussian": gaussian.run_targets,
     "gaussian-shapes": gaussian.run_other_shapes,
@@ -40,6 +41,7 @@ PEERS = (
     "scipy",
     "scikit-learn",
     "pandas",
+    "pyarrow",
 )
 
 

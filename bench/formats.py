@@ -1,5 +1,6 @@
 """The rows for reading: each format through `reduce`, beside the loader that its users have."""
 
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from harness import Array, Bench, best_seconds, execute, require
 from safetensors.numpy import load_file, save_file
 
@@ -110,6 +113,25 @@ def run_text(bench: Bench) -> None:
         compare(bench, "text, a table", words, "pandas", partial(pd.read_csv, path))
 
 
+def run_parquet(bench: Bench) -> None:
+    rows = np.random.default_rng(0).random((bench.size(500_000), 384), dtype="float32")
+    vectors = pa.FixedSizeListArray.from_arrays(rows.ravel(), rows.shape[1])
+    table = pa.table({"id": np.arange(len(rows)), "x": vectors.cast(pa.list_(pa.float32()))})
+    for parts in (1, 1000):
+        for packing in ("none", "snappy", "zstd"):
+            label = f"Parquet, {parts:,} file{'s' * (parts > 1)}, {packing}"
+            if not bench.wants(f"read {label}"):
+                continue
+            with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
+                length = -(-len(rows) // parts)
+                for part in range(parts):
+                    path = f"{folder}/{part}.parquet"
+                    pq.write_table(table.slice(part * length, length), path, compression=packing)
+                load = partial(pq.read_table, folder, columns=["x"])
+                compare_values(bench, label, Path(folder, "*.parquet:x"), rows, "pyarrow", load)
+
+
 def run(bench: Bench) -> None:
     run_binary(bench)
+    run_parquet(bench)
     run_text(bench)

@@ -18,6 +18,9 @@ def radar(bench: Bench, layout: str, count: int) -> dict[str, Array]:
 
 def compare(bench: Bench, label: str, inputs: dict[str, Array], target: float) -> None:
     ours = bench.run(["tones", *bench.options(inputs)])
+    if "mask" in inputs:
+        inputs = inputs | ours.outputs
+        label += f", {len(inputs['freqs']):,} tones"
     our_error = tones_error(ours.outputs["signal"], inputs)
     require(our_error <= TONES_TOLERANCE, label)
 
@@ -45,6 +48,20 @@ def run_targets(bench: Bench) -> None:
             f"tones process, {layout}", words, {"FINUFFT": [tones_peer.__file__, "."]}
         )
         bench.compare_ranks(f"tones on 2 ranks, {layout}", words)
+
+
+def run_masks(bench: Bench) -> None:
+    """FINUFFT is given the tones that we chose, and our time includes choosing them."""
+    mask = np.array([[1e3, -80], [1e5, -90], [1e6, -110], [2e7, -130]])
+    records = {
+        "one chirp": np.arange(2048) / 40e6,
+        "a frame": np.arange(256)[:, None] * 60e-6 + np.arange(2048) / 40e6,
+        "scattered": np.sort(np.random.default_rng(0).uniform(0, 0.02, 500_000)),
+        "slow samples": np.arange(bench.size(100_000)) / 1e5,
+    }
+    for name, times in records.items():
+        if bench.wants(label := f"tones mask, {name}"):
+            compare(bench, label, {"mask": mask, "times": times}, 2)
 
 
 def run_other_shapes(bench: Bench) -> None:
