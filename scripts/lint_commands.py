@@ -7,6 +7,7 @@ one file that reads them once. Their private names must therefore differ within 
 import json
 import sys
 from collections import defaultdict
+from itertools import pairwise
 from pathlib import Path
 
 GCC_ONLY_FLAGS = ("-fno-tree-pre", "-fno-tree-ter")
@@ -19,10 +20,10 @@ Checks: -bugprone-implicit-widening-of-multiplication-result
 def cuda_flags(words: list[str], folder: Path) -> list[str]:
     """Clang's options in place of nvcc's."""
     toolkit = Path(words[0]).resolve().parents[1]
-    # Clang 19 includes this header, which CUDA 13 has dropped.
+    # Clang includes this header, which CUDA 13 has dropped.
     (folder / "texture_fetch_functions.h").touch()
     (folder / ".clang-tidy").write_text(CUDA_SETTINGS)
-    paths = [word.replace("=", "", 1) for word in words if word.startswith("-isystem")]
+    paths = [flag + path for flag, path in pairwise(words) if flag == "-isystem"]
     return [
         *("clang++", "-std=c++20", "--cuda-host-only", f"--cuda-path={toolkit}", "-nocudalib"),
         *("-Wno-unknown-cuda-version", f"-isystem{toolkit}/include/cccl", f"-idirafter{folder}"),

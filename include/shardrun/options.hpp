@@ -50,8 +50,6 @@ struct Option {
   bool takes_number = false;
   /// Whether any shape suits an array option, so that a file with two readings must be refused.
   bool takes_any_shape = false;
-  /// Whether text whose columns are all integers is read as integers.
-  bool keeps_integers = false;
   /// A choice that gives the same results as none, so that a checkpoint made without it resumes.
   std::string same_as_absent{};
 };

@@ -23,7 +23,7 @@ SHARDRUN_INLINE void store_vector(const V& vector, T* to) {
 /// `kRows` by `kVectors` vectors of sums, which stay in registers.
 template <class T, int kWidth, int kRows, int kVectors>
 struct Tile {
-  using V = typename Vector<T, kWidth>::Type;
+  using V = Vector<T, kWidth>::Type;
   static constexpr int kLanes = kWidth / sizeof(T);
 
   /// sums[i] += left[i × stride] × right, for the rows from `first` on.
@@ -73,7 +73,7 @@ SHARDRUN_INLINE void add_panel_product(const double* left, const double* right, 
 #pragma GCC unroll 4
     for (Index k = 0; k < count; ++k)
       tile.add(left + k * kAlong + first * kAcross, kAcross, right + k * kPanel);
-    tile.each([&](Index row, Index column, const typename Sums::V& sum) {
+    tile.each([&](Index row, Index column, const Sums::V& sum) {
       double* at = square + (first + row) * kPanel + column;
       store_vector(load_vector<typename Sums::V>(at) + sign * sum, at);
     });

@@ -110,7 +110,7 @@ struct Rows {
 
 template <class T, class Tally>
 __global__ void __launch_bounds__(kThreads) tally_kernel(Rows<T> rows, Tally tally) {
-  using Local = typename Tally::Local;
+  using Local = Tally::Local;
   extern __shared__ WeightSum shared[];
   auto* locals = reinterpret_cast<Local*>(shared);
   for (int bin = static_cast<int>(threadIdx.x); bin < rows.shared_bins; bin += kThreads)

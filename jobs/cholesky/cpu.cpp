@@ -47,7 +47,7 @@ void fill_panel(const double* from, Index stride, Index rows, Index width, Index
 
 template <int kWidth>
 struct Kernels {
-  using V = typename Vector<double, kWidth>::Type;
+  using V = Vector<double, kWidth>::Type;
   static constexpr Index kLanes = kWidth / sizeof(double);
   Panels u;
 

@@ -146,7 +146,7 @@ class Scorer {
 
   template <int kWidth>
   void finish_with(std::span<const Component> components, const Results<Out>& out) {
-    using V = typename Vector<double, kWidth>::Type;
+    using V = Vector<double, kWidth>::Type;
     constexpr Index kLanes = kWidth / sizeof(double);
     const Index count = std::ssize(components);
     const Index rows = count_;

@@ -24,7 +24,7 @@ template <int kWidth, class Stored, class T>
 struct Kernel {
   static constexpr int kVectors = kWidth == 64 ? 4 : 2;
   using Sums = Tile<T, kWidth, Bands::kHeight, kVectors>;
-  using V = typename Sums::V;
+  using V = Sums::V;
   static constexpr Index kLanes = Sums::kLanes;
   static constexpr Index kRows = kLanes * kVectors;
 
@@ -33,7 +33,7 @@ struct Kernel {
   /// Fills a strip from `row(i)`, which gives the start of its i-th row.
   template <class Row>
   void transpose(const Row& row, Stored* strip) const {
-    using Four = typename Vector<Stored, 4 * sizeof(Stored)>::Type;
+    using Four = Vector<Stored, 4 * sizeof(Stored)>::Type;
     for (Index i = 0; i < kRows; i += 4) {
       const std::array from{row(i), row(i + 1), row(i + 2), row(i + 3)};
       for (Index j = 0; j < bands.dims; ++j)
@@ -71,7 +71,7 @@ struct Kernel {
 
   template <bool kKeeps>
   void centre(const Operands<Stored, T>& of, const Stored* strip, T* centred, double* sizes) const {
-    using Raw = typename Vector<Stored, kLanes * sizeof(Stored)>::Type;
+    using Raw = Vector<Stored, kLanes * sizeof(Stored)>::Type;
     constexpr bool kSums = !kKeeps || std::is_same_v<T, float>;
     // Short sums, so that float32 loses little.
     for_pieces({0, bands.dims}, 32, [&](Range axes) {

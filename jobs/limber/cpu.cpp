@@ -74,7 +74,7 @@ class Integrator {
   /// Leaves log P and then its bends in `logs_`, each as a panel of [wavenumber][node].
   template <int kWidth>
   void make_splines(const Cosmology& cosmology, Range nodes) {
-    using V = typename Vector<double, kWidth>::Type;
+    using V = Vector<double, kWidth>::Type;
     constexpr int kVectors = kPanel * sizeof(double) / kWidth;
     const Spline spline{problem_.knots.data(), problem_.wavenumbers()};
     double* values = logs_.data();
@@ -94,7 +94,7 @@ class Integrator {
   template <int kWidth>
   void interpolate(const Cosmology& cosmology, Range nodes, Range ells, double* powers,
                    double* weights) {
-    using V = typename Vector<double, kWidth>::Type;
+    using V = Vector<double, kWidth>::Type;
     constexpr Index kLanes = kWidth / sizeof(double);
     constexpr Index kStride = kPanel / kLanes;
     const Spline spline{problem_.knots.data(), problem_.wavenumbers()};

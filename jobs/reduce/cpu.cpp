@@ -102,7 +102,7 @@ class CpuEngine final : public Engine<Widened<T>> {
  public:
   CpuEngine(Context& context, const Problem& problem) : context_(context), problem_(problem) {}
 
-  void summarise(Range rows, Range columns, const typename Engine<Widened<T>>::Add& add) override {
+  void summarise(Range rows, Range columns, const Engine<Widened<T>>::Add& add) override {
     const Index length = problem_.blocks().block_length;
     for_pieces(rows, window(), [&](Range some) {
       std::vector<Summary<Widened<T>>> summaries(ceil_div(some.size(), length) * columns.size());

@@ -210,7 +210,7 @@ class CudaEngine final : public Engine<Widened<T>> {
     }
   }
 
-  void summarise(Range rows, Range columns, const typename Engine<Widened<T>>::Add& add) override {
+  void summarise(Range rows, Range columns, const Engine<Widened<T>>::Add& add) override {
     const Index count = columns.size();
     const auto take = [&](const T* values, Range some) {
       add(fold(values, some, count));

@@ -174,7 +174,7 @@ class Reduce final : public Job {
       value = statistic(shrunken[column - first]) / kShrink;
       return power == 2 ? value / kShrink : value;
     };
-    write_each("sum", [&](const auto& all, Index column) {
+    write_each("sum", [&](const auto& all, [[maybe_unused]] Index column) {
       if constexpr (std::is_floating_point_v<Value>) {
         return is_spoilt(all) ? kNan : in_range(column, 1, total_of);
       } else {
@@ -236,8 +236,7 @@ JobSpec job_spec() {
                .value = "ARRAY",
                .help = "Numbers, in any shape",
                .required = true,
-               .takes_any_shape = true,
-               .keeps_integers = true},
+               .takes_any_shape = true},
               {"axis", Kind::Choice, "0",
                "Reduce over the first axis only (default: over all elements)"},
               {"skip-nan", Kind::Flag, "", "Leave NaN out, in place of letting it spread"},

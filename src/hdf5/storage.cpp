@@ -53,7 +53,7 @@ void check_virtual(const std::string& name, const fs::path& path, hid_t creation
     const Handle covered(H5Pget_virtual_vspace(creation, i), name);
     const Index points = H5Sget_select_npoints(covered);
     // An unlimited mapping ends where its sources do.
-    if (points < 0 || points == static_cast<Index>(H5S_UNLIMITED)) return;
+    if (points < 0) return;
     // These are the places where HDF5 looks.
     if (!has_source(path.parent_path() / given, place.data()) && !has_source(given, place.data()) &&
         !has_source(path.parent_path() / given.filename(), place.data()))

@@ -12,7 +12,6 @@
 namespace shardrun {
 namespace {
 
-constexpr auto kNone = std::string_view::npos;
 /// An opening quote with no end within so many bytes is a letter.
 constexpr std::size_t kLongestQuoted = 16 * kMiB;
 
@@ -58,7 +57,7 @@ class QuotedRecord {
 bool marks_missing(std::string_view cell) {
   constexpr std::array kMarks{"NA", "N/A", "n/a", "na", "n.a.",    "null", "NULL", "None",
                               "?",  "-",   "--",  ".",  "missing", "<NA>", "#N/A"};
-  const bool is_spreadsheet_error = cell.starts_with('#') && cell.find(' ') == kNone &&
+  const bool is_spreadsheet_error = cell.starts_with('#') && cell.find(' ') == kNowhere &&
                                     (cell.ends_with('!') || cell.ends_with('?'));
   return is_spreadsheet_error || std::ranges::find(kMarks, cell) != kMarks.end();
 }
@@ -70,7 +69,7 @@ void Cells::read(TextCursor& cursor, char separator) {
   text = take_line(cursor.rest);
   line = ++cursor.line;
   values.clear();
-  if (TextCursor again = start; text.find('"') != kNone && read_quoted(again, separator)) {
+  if (TextCursor again = start; text.find('"') != kNowhere && read_quoted(again, separator)) {
     cursor = again;
     return;
   }
@@ -112,7 +111,7 @@ std::optional<double> number_in(std::string_view cell, bool has_decimal_commas) 
   if (cell == "True" || cell == "TRUE" || cell == "true") return 1;
   if (cell == "False" || cell == "FALSE" || cell == "false") return 0;
   const std::size_t comma = cell.find(',');
-  if (!has_decimal_commas || comma == kNone || comma + 1 == cell.size()) return std::nullopt;
+  if (!has_decimal_commas || comma == kNowhere || comma + 1 == cell.size()) return std::nullopt;
   return parse_whole<double>(std::string(cell).replace(comma, 1, "."));
 }
 
@@ -127,14 +126,15 @@ Content content_of(std::string_view cell, bool has_decimal_commas) {
   if (cell.empty()) return Content::Empty;
   if (marks_missing(cell)) return Content::Spoilt;
   const bool is_vector = cell.starts_with('[') && cell.ends_with(']') &&
-                         cell.find_first_of("0123456789") != kNone &&
-                         cell.find_first_not_of("[]0123456789+-.,eEnaNif \n") == kNone;
+                         cell.find_first_of("0123456789") != kNowhere &&
+                         cell.find_first_not_of("[]0123456789+-.,eEnaNif \n") == kNowhere;
   if (is_vector || number_in(cell, has_decimal_commas)) return Content::Number;
   return starts_like_number(cell) ? Content::Spoilt : Content::Word;
 }
 
 bool is_rounded(std::string_view cell, double value) {
-  if (!(std::abs(value) >= 0x1p53) || cell.find_first_not_of("+-0123456789") != kNone) return false;
+  if (!(std::abs(value) >= 0x1p53) || cell.find_first_not_of("+-0123456789") != kNowhere)
+    return false;
   return cell.substr(cell.find_first_of("123456789")) != fmt::format("{:.0f}", std::abs(value));
 }
 

@@ -11,6 +11,7 @@
 
 namespace shardrun {
 
+inline constexpr auto kNowhere = std::string_view::npos;
 inline constexpr Index kMostCells = Index{1} << 20;
 
 /// A place in a text, after `line` lines. Lines count from 1, as in an editor.

@@ -13,16 +13,14 @@
 namespace shardrun {
 namespace {
 
-enum class Integers : std::uint8_t { InLoneColumn, IfAllAre, ByColumn };
+enum class Integers : std::uint8_t { InLoneColumn, ByColumn };
 
 class TextRows {
  public:
   TextRows(const std::string& path, const Reading& reading, Integers integers)
-      : text_(map_text(path)),
-        dialect_(path, text_body(path, text_->text()), reading),
-        is_by_column_(integers == Integers::ByColumn) {
+      : text_(map_text(path)), dialect_(path, text_body(path, text_->text()), reading) {
     TextCursor cursor = dialect_.body();
-    const bool keeps_integers = (integers != Integers::InLoneColumn || dialect_.width() == 1) &&
+    const bool keeps_integers = (integers == Integers::ByColumn || dialect_.width() == 1) &&
                                 !cursor.rest.empty() && !dialect_.has_vectors();
     types_.assign(dialect_.width(), {keeps_integers, keeps_integers});
     const std::vector<std::string_view> parts = pages_of_lines(cursor.rest);
@@ -123,12 +121,8 @@ class TextRows {
                      types_[c].is_unsigned && parse_whole<std::uint64_t>(selected[c])};
       }
     }
-    if (!is_by_column_ && any_whole) {
-      types_.assign(types_.size(), {std::ranges::all_of(types_, &Wholeness::is_signed),
-                                    std::ranges::all_of(types_, &Wholeness::is_unsigned)});
-    }
     if (count == 0) return;
-    pages_.push_back({{start.rest.data(), cursor.rest.data()}, start.line});
+    pages_.push_back({{start.rest.begin(), cursor.rest.begin()}, start.line});
     first_rows_.push_back(rows() + count);
   }
 
@@ -156,7 +150,6 @@ class TextRows {
 
   std::shared_ptr<const Mapping> text_;
   Dialect dialect_;
-  bool is_by_column_;
   std::vector<Wholeness> types_;
   /// Each is some whole rows.
   std::vector<TextCursor> pages_;
@@ -189,8 +182,7 @@ NamedArrays open_delimited_columns(const std::string& path, const Reading& readi
 }
 
 Array open_delimited(const std::string& path, const Reading& reading) {
-  const auto file = std::make_shared<const TextRows>(
-      path, reading, reading.keeps_integers ? Integers::IfAllAre : Integers::InLoneColumn);
+  const auto file = std::make_shared<const TextRows>(path, reading, Integers::InLoneColumn);
   return Pages::array_of(reading.name_for(path), TextRows::pages_of(file), 0,
                          Layout::packed(file->dtype(0), {file->rows(), file->dialect().width()}))
       .with(TextRows::provenance_of(file));

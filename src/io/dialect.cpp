@@ -10,8 +10,6 @@
 namespace shardrun {
 namespace {
 
-constexpr auto kNone = std::string_view::npos;
-
 /// Whether `mark` in `cell` may group thousands, as the comma in 1,234 does.
 bool may_group_thousands(std::string_view cell, char mark) {
   if (cell.starts_with('-') || cell.starts_with('+')) cell.remove_prefix(1);
@@ -23,7 +21,7 @@ bool may_group_thousands(std::string_view cell, char mark) {
 bool parse_range(std::string_view text, Range& range) {
   const std::size_t dash = text.find('-');
   const auto first = parse_whole<std::int32_t>(text.substr(0, dash));
-  const auto last = dash == kNone ? first : parse_whole<std::int32_t>(text.substr(dash + 1));
+  const auto last = dash == kNowhere ? first : parse_whole<std::int32_t>(text.substr(dash + 1));
   range = {first.value_or(0), Index{last.value_or(0)} + 1};
   return first && last;
 }
@@ -31,7 +29,7 @@ bool parse_range(std::string_view text, Range& range) {
 /// Without the last lines that hold only blanks and separators.
 std::string_view without_empty_end(std::string_view text, char separator) {
   const std::size_t last = text.find_last_not_of(std::string(" \t\r\n") + separator);
-  if (last == kNone) return text.substr(0, 0);
+  if (last == kNowhere) return text.substr(0, 0);
   std::string_view rest = text.substr(last);
   take_line(rest);
   return text.substr(0, text.size() - rest.size());
@@ -95,7 +93,7 @@ void Dialect::leave_out_labels() {
     const Cells& row = top_.rows[i];
     counts = counts && row.values[0] == std::to_string(*first + i);
     has_fractions =
-        has_fractions || row.text.find_first_of(top_.separator == ',' ? ".eE" : ".,eE") != kNone;
+        has_fractions || row.text.find_first_of(top_.separator == ',' ? ".eE" : ".,eE") != kNowhere;
     words += top_.content(row.values[0]) == Content::Word ? 1 : 0;
   }
   if (!top_.names.empty()) {
@@ -156,7 +154,7 @@ void Dialect::settle_marks() {
        ++seen) {
     for (const std::string_view cell : read(cursor, cells)) {
       const std::size_t at = cell.find_first_of(".,");
-      if (at == kNone || top_.content(cell) != Content::Number) continue;
+      if (at == kNowhere || top_.content(cell) != Content::Number) continue;
       if (!may_group_thousands(cell, cell[at]) || (cell[at] == '.' && top_.separator != ';')) {
         has_decimal_commas_ = cell[at] == ',';
         return;
@@ -208,7 +206,7 @@ std::span<const std::string_view> Dialect::numbers_of(std::span<const std::strin
 
 double Dialect::parse(std::string_view cell, Index line, Index place) const {
   const Index column = columns_.begin + (has_vectors() ? 0 : place);
-  if (cell.find(has_decimal_commas_ ? '.' : ',') != kNone &&
+  if (cell.find(has_decimal_commas_ ? '.' : ',') != kNowhere &&
       top_.content(cell) == Content::Number && !cell.starts_with('[')) {
     refuse(
         "{}, line {}: '{}' has another decimal mark than the first rows; use one mark and no "

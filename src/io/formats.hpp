@@ -15,8 +15,6 @@ struct Reading {
   /// From `header=N:`.
   std::optional<Index> header{};
   int threads = 1;
-  /// Whether a text of several columns that are all integers is read as integers.
-  bool keeps_integers = false;
 
   [[nodiscard]] std::string name_for(const std::string& path) const {
     return selector.empty() ? path : path + ":" + selector;
@@ -63,7 +61,6 @@ struct Location {
 };
 Location locate(const std::string& text);
 
-Array open_array(const std::string& location, int threads, bool keeps_integers);
 /// Every column of a text file, or every array of a container.
 NamedArrays open_table(const std::string& location, int threads = 1);
 /// A column of text or of integers, row by row. False, with nothing taken, for a plain file of

@@ -193,10 +193,9 @@ void read_integers_as_texts(const Array& array, const TakeText& take) {
 
 }  // namespace
 
-Array open_array(const std::string& location, int threads, bool keeps_integers) {
+Array Array::open(const std::string& location, int threads) {
   Location found = locate(location);
   found.reading.threads = threads;
-  found.reading.keeps_integers = keeps_integers;
   std::vector<Array> parts;
   parts.reserve(found.paths.size());
   for (const std::string& path : found.paths) {
@@ -205,10 +204,6 @@ Array open_array(const std::string& location, int threads, bool keeps_integers) 
   }
   return found.is_glob || found.stacks ? join(location, std::move(parts), found.stacks)
                                        : parts.front();
-}
-
-Array Array::open(const std::string& location, int threads) {
-  return open_array(location, threads, false);
 }
 
 NamedArrays open_table(const std::string& location, int threads) {

@@ -12,7 +12,6 @@
 namespace shardrun {
 namespace {
 
-constexpr auto kNone = std::string_view::npos;
 /// The sample's lines, without and with comments, and the bytes at which a few lines suffice.
 constexpr Index kSampleLines = 256;
 constexpr Index kMostSampleLines = 16 * kKiB;
@@ -29,8 +28,8 @@ bool is_digits(std::string_view cell) {
 }
 
 /// The first lines, as one separator cuts them.
-struct Sample {
-  Sample(TextCursor cursor, char given) : separator(given) {
+struct FirstLines {
+  FirstLines(TextCursor cursor, char given) : separator(given) {
     const char* start = cursor.rest.data();
     for (Index counted = 0; !cursor.rest.empty() && counted < kSampleLines &&
                             std::ssize(lines) < kMostSampleLines &&
@@ -85,19 +84,19 @@ struct Sample {
   std::array<Index, 3> fit{};
 };
 
-Sample best_sample(TextCursor start) {
-  Sample best(start, ' ');
-  const std::string_view text(start.rest.data(), best.starts.back().rest.data());
+FirstLines best_sample(TextCursor start) {
+  FirstLines best(start, ' ');
+  const std::string_view text(start.rest.begin(), best.starts.back().rest.begin());
   // In a tie, the later one wins.
   for (const char separator : {'|', ',', ';', '\t'}) {
-    if (text.find(separator) == kNone) continue;
-    if (Sample other(start, separator); other.width > 1 && other.fit >= best.fit)
+    if (text.find(separator) == kNowhere) continue;
+    if (FirstLines other(start, separator); other.width > 1 && other.fit >= best.fit)
       best = std::move(other);
   }
   return best;
 }
 
-enum class Kind : std::uint8_t {
+enum class LineKind : std::uint8_t {
   Blank,
   Title,
   /// A word for every column.
@@ -111,20 +110,21 @@ enum class Kind : std::uint8_t {
 
 class Finder {
  public:
-  Finder(const std::string& path, Sample& sample, const Reading& reading, TextTop& top)
+  Finder(const std::string& path, FirstLines& sample, const Reading& reading, TextTop& top)
       : path_(path), lines_(sample.lines), selector_(reading.selector), top_(top) {}
 
   /// Returns the first row's place in the sample, and gives the top its header.
   Index first_row() {
     const Index count = std::ssize(lines_);
     Index first = 0;
-    while (first < count && kinds_.emplace_back(kind_of(lines_[first])) != Kind::Row) ++first;
+    while (first < count && kinds_.emplace_back(kind_of(lines_[first])) != LineKind::Row) ++first;
     const Index named = line_with_selector(std::min(first + 1, count));
     if (named >= 0 && (first == count || named == first)) return take_header(named), named + 1;
     if (first == count) return without_numbers();
 
     Index above = first;
-    while (above > 0 && kinds_[above - 1] != Kind::Title && kinds_[above - 1] != Kind::Names)
+    while (above > 0 && kinds_[above - 1] != LineKind::Title &&
+           kinds_[above - 1] != LineKind::Names)
       --above;
     const Index header = named >= 0 ? named : names_above(above);
     if (has_settings({above, first}, header)) return first;
@@ -135,14 +135,14 @@ class Finder {
           top_.is_gap(lines_[i]) && !lines_[i].text.empty() && (header >= 0 || above == 0);
       const bool is_spoilt = header >= 0 && top_.width == 1 && !is_comment(lines_[i]) &&
                              std::ranges::any_of(lines_[i].values, starts_like_number);
-      if (is_gap || is_spoilt || (i >= above && kinds_[i] != Kind::Blank) ||
-          (kinds_[i] == Kind::Names && !is_units(lines_[i])))
+      if (is_gap || is_spoilt || (i >= above && kinds_[i] != LineKind::Blank) ||
+          (kinds_[i] == LineKind::Names && !is_units(lines_[i])))
         first = i;
     }
     if (header >= 0) return take_header(header), first;
     if (take_comment_above(first)) return first;
     if (!top_.promised_rows && has_labels(first)) return take_header(first), first + 1;
-    if (kinds_[first] == Kind::Mixed && !selector_.empty() && top_.width == 2)
+    if (kinds_[first] == LineKind::Mixed && !selector_.empty() && top_.width == 2)
       doubt(lines_[first], "a setting");
     return first;
   }
@@ -161,8 +161,8 @@ class Finder {
       top_.names[0] = trim(line.values[0].substr(1));
   }
 
-  Kind kind_of(const Cells& line) {
-    if (is_blank(line) || top_.is_gap(line)) return Kind::Blank;
+  LineKind kind_of(const Cells& line) {
+    if (is_blank(line) || top_.is_gap(line)) return LineKind::Blank;
     std::map<Content, Index> found;
     for (std::size_t c = 0; c < line.values.size(); ++c) {
       if (!is_full(line) || top_.is_numeric[c]) ++found[top_.content(line.values[c])];
@@ -174,22 +174,23 @@ class Finder {
                                                    !selector_.empty() && selector_[0] != '0');
     if (is_comment(line) && starts_with_word &&
         (!has_label || (numbers > 0 && line.text.starts_with("# ") && !is_full(line))))
-      return Kind::Title;
+      return LineKind::Title;
     if (!is_full(line)) {
       if (numbers == 0 || (words >= numbers && top_.is_numeric[0]) ||
           (starts_with_word && top_.is_numeric[0]))
-        return Kind::Title;
-      if (words > 0) return Kind::Mixed;
+        return LineKind::Title;
+      if (words > 0) return LineKind::Mixed;
       const bool gives_sizes = line.line == 1 && line.values.size() == 2 && top_.separator == ' ' &&
                                parse_whole<Index>(line.values[1]) == top_.width - 1;
       if (gives_sizes) top_.promised_rows = parse_whole<Index>(line.values[0]);
-      return top_.promised_rows ? Kind::Title : Kind::Row;
+      return top_.promised_rows ? LineKind::Title : LineKind::Row;
     }
     if (words == 0)
-      return numbers + found[Content::Spoilt] > 0 || top_.width == 1 ? Kind::Row : Kind::Bare;
-    if (numbers > 0) return Kind::Mixed;
-    return std::ranges::count(std::span(line.values).subspan(1), "") == 0 ? Kind::Names
-                                                                          : Kind::Title;
+      return numbers + found[Content::Spoilt] > 0 || top_.width == 1 ? LineKind::Row
+                                                                     : LineKind::Bare;
+    if (numbers > 0) return LineKind::Mixed;
+    return std::ranges::count(std::span(line.values).subspan(1), "") == 0 ? LineKind::Names
+                                                                          : LineKind::Title;
   }
 
   [[nodiscard]] Index line_with_selector(Index end) const {
@@ -219,8 +220,9 @@ class Finder {
   [[nodiscard]] Index names_above(Index end) const {
     Index found = -1;
     for (Index i = end - 1;
-         i >= 0 && kinds_[i] != Kind::Mixed && (found < 0 || kinds_[i] == Kind::Names); --i) {
-      if (kinds_[i] == Kind::Names) found = i;
+         i >= 0 && kinds_[i] != LineKind::Mixed && (found < 0 || kinds_[i] == LineKind::Names);
+         --i) {
+      if (kinds_[i] == LineKind::Names) found = i;
     }
     return found;
   }
@@ -238,8 +240,8 @@ class Finder {
   [[nodiscard]] bool has_settings(Range places, Index header) const {
     Index count = 0;
     for (Index i = places.begin; i < places.end; ++i) {
-      if (kinds_[i] == Kind::Blank) continue;
-      if (kinds_[i] != Kind::Mixed || top_.content(lines_[i].values[0]) != Content::Word)
+      if (kinds_[i] == LineKind::Blank) continue;
+      if (kinds_[i] != LineKind::Mixed || top_.content(lines_[i].values[0]) != Content::Word)
         return false;
       ++count;
     }
@@ -291,7 +293,7 @@ class Finder {
         has_words = has_words || (!top_.is_numeric[c] && top_.content(cell) == Content::Word);
         const double value = number_in(cell, true).value_or(NAN);
         if (std::isnan(value)) continue;
-        ++(cell.find_first_of(".,eE") == kNone ? whole : fractions);
+        ++(cell.find_first_of(".,eE") == kNowhere ? whole : fractions);
         keeps_points = keeps_points || cell.ends_with(".0") || cell.ends_with(",0");
         nearby += value >= 0.8 * labels.front() && value <= 1.25 * labels.back() ? 1 : 0;
       }
@@ -303,12 +305,12 @@ class Finder {
     const bool is_shown =
         are_whole && whole == 0 && fractions > 0 && (keeps_points || count > 2 || are_years);
     if (is_shown || has_words ||
-        (counts && (line.values[0].empty() || kinds_[place] == Kind::Mixed)))
+        (counts && (line.values[0].empty() || kinds_[place] == LineKind::Mixed)))
       return true;
     // A first row of "0" or "0 1" is usual in lists of indices and times, which pandas would name
     // .csv.
     const bool is_list =
-        top_.separator == ' ' && path_.find(".csv") == kNone && path_.find(".tsv") == kNone;
+        top_.separator == ' ' && path_.find(".csv") == kNowhere && path_.find(".tsv") == kNowhere;
     if (counts && count <= 2 && (is_list || whole + fractions == 0)) return false;
     doubt(line, "a header, such as pandas' column labels,");
   }
@@ -326,7 +328,7 @@ class Finder {
   const std::string& selector_;
   TextTop& top_;
   /// Up to the first row.
-  std::vector<Kind> kinds_;
+  std::vector<LineKind> kinds_;
 };
 
 }  // namespace
@@ -335,7 +337,7 @@ bool TextTop::is_gap(const Cells& cells) const {
   if (separator == ' ')
     return width == 1 ? is_blank(cells) : is_blank(cells) && std::ssize(cells.text) == width - 1;
   return cells.values.size() > 1 &&
-         cells.text.find_first_not_of(std::string{separator, ' '}) == kNone;
+         cells.text.find_first_not_of(std::string{separator, ' '}) == kNowhere;
 }
 
 TextTop::TextTop(const std::string& path, TextCursor start, const Reading& reading) {
@@ -345,7 +347,7 @@ TextTop::TextTop(const std::string& path, TextCursor start, const Reading& readi
   }
   if (reading.header > 0 && start.rest.empty())
     refuse("{} has no line {}; lower header=", path, *reading.header);
-  Sample sample = best_sample(start);
+  FirstLines sample = best_sample(start);
   separator = sample.separator;
   width = sample.width;
   body = sample.starts.back();

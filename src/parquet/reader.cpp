@@ -63,7 +63,7 @@ struct ParquetFile {
 /// The values leave out the nulls.
 template <class Type, class Visit>
 void for_batches(const ParquetFile& file, int group, int number, const Visit& visit) {
-  using Stored = typename Type::c_type;
+  using Stored = Type::c_type;
   const auto row_group = file.reader->RowGroup(group);
   const auto column =
       std::static_pointer_cast<parquet::TypedColumnReader<Type>>(row_group->Column(number));
@@ -175,7 +175,7 @@ class NumberColumn {
 
   template <class Type>
   void decode_as(int group, Range rows, const Store& store) const {
-    using Stored = typename Type::c_type;
+    using Stored = Type::c_type;
     Index element = rows.begin * width_;
     std::vector<std::byte> bytes;
     for_batches<Type>(

@@ -6,31 +6,20 @@
 namespace shardrun {
 namespace {
 
-/// About `count` pieces spread over `length`; all of it if it is short.
-template <class Visit>
-void for_samples(Index length, Index count, Index piece, const Visit& visit) {
-  const Index step = std::max(length / count, piece);
-  for (Index at = 0; at < length; at += step) visit(Range{at, std::min(at + piece, length)});
-  visit(Range{std::max<Index>(length - piece, 0), length});
-}
-
-/// Of the files' own bytes where there are files, so that nothing need be decoded.
+/// Of pieces spread over the array's files, so that nothing need be decoded. An array from
+/// elsewhere is left alone, since each rank may hold only its own part.
 std::uint64_t sample_checksum(const Array& array) {
   constexpr Index kPieces = 64;
+  constexpr Index kPiece = 4 * kKiB;
   const auto& files = array.provenance().files;
   std::uint64_t sum = 0;
-  // As values, because a long double's bytes include padding.
-  std::vector<double> scratch;
-  if (files.empty())
-    for_samples(array.size(), kPieces, 64, [&](Range some) {
-      sum = checksum(std::as_bytes(array.elements(some, scratch)), sum);
-    });
-  const Index step = ceil_div(std::ssize(files), kPieces);
-  for (Index i = 0; i < std::ssize(files); i += step) {
+  for (Index i = 0; i < std::ssize(files); i += ceil_div(std::ssize(files), kPieces)) {
     const Mapping file(File::for_reading(files[i].first));
-    for_samples(
-        std::ssize(file.bytes()), ceil_div(kPieces, std::ssize(files)), 4 * kKiB,
-        [&](Range some) { sum = checksum(file.bytes().subspan(some.begin, some.size()), sum); });
+    const Index size = std::ssize(file.bytes());
+    const Index step = std::max(size / ceil_div(kPieces, std::ssize(files)), kPiece);
+    for (Index at = 0; at < size; at += step)
+      sum = checksum(file.bytes().subspan(at, std::min(kPiece, size - at)), sum);
+    sum = checksum(file.bytes().last(std::min(kPiece, size)), sum);
   }
   return sum;
 }

@@ -57,7 +57,7 @@ Arguments::Value parse(const Option& option, const std::string& text, int thread
       if (double number = 0; option.takes_number && parse_number(text, number))
         return Array::of(text, {}, std::vector{number});
       if (text != "-") {
-        Array array = open_array(text, threads, option.keeps_integers);
+        Array array = Array::open(text, threads);
         if (option.takes_any_shape && !array.provenance().doubt.empty())
           refuse("{}", array.provenance().doubt);
         return array;

@@ -119,8 +119,8 @@ class Text(FileCase):
         self.expect_rows("labels.csv.gz", ROWS / 4, ranks=2)
 
     def test_a_doubtful_header_has_a_remedy(self):
-        whole = ROWS.astype(int)
-        pd.DataFrame(whole).to_csv("t.csv", index=False)
+        whole = ROWS.astype(float)
+        pd.DataFrame(whole.astype(int)).to_csv("t.csv", index=False)
         self.expect_refusal("t.csv", "line 1", "header=1:t.csv")
         self.expect_table("header=1:t.csv", whole)
         self.expect_table("header=0:t.csv", [range(6), *whole])

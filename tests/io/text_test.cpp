@@ -57,6 +57,7 @@ TEST(DelimitedText, NamesWhatIsAmbiguousOrWrong) {
   EXPECT_THAT(refusal_for("size, m\n0,083\n1,5\n"), HasSubstr("decimal comma, or two"));
   EXPECT_THAT(refusal_for("x,y\n1,0\n,\n0,1\n"), HasSubstr("line 3"));
   EXPECT_THAT(refusal_for("1.5\n\n2.5\n"), HasSubstr("line 2"));
+  EXPECT_THAT(refusal_for("a,b\n5,1152921504606846977\n"), HasSubstr("would round"));
   EXPECT_THAT(refusal_for("id\n1152921504606846977\nNaN\n"), HasSubstr("would round"));
   EXPECT_THAT(refusal_for("1,oops\n3,4\n"), HasSubstr("line 1, column 1"));
   EXPECT_THAT(refusal_for("1,2\n#N/A,4\n"), HasSubstr("line 2"));

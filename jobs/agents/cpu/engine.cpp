@@ -23,9 +23,9 @@ constexpr double kLeastExponent = -900;
 
 template <int kVectorBytes>
 struct Simd {
-  using Reals = typename Vector<double, kVectorBytes>::Type;
-  using Bits = typename Vector<std::int64_t, kVectorBytes>::Type;
-  using Wrapping = typename Vector<std::uint64_t, kVectorBytes>::Type;
+  using Reals = Vector<double, kVectorBytes>::Type;
+  using Bits = Vector<std::int64_t, kVectorBytes>::Type;
+  using Wrapping = Vector<std::uint64_t, kVectorBytes>::Type;
   static constexpr Index kLanes = kVectorBytes / sizeof(double);
   /// Vectors in flight, to fill the wait for each step of the polynomial.
   static constexpr Index kWays = 4;

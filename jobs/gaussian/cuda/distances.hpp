@@ -59,7 +59,7 @@ struct LaneRows {
 template <class Precision, class Stored>
 __global__ void __launch_bounds__(kThreads, 1)
     distances_kernel(const __grid_constant__ Pairs<Stored> pairs, const uint4* model, Index words) {
-  using Real = typename Precision::Real;
+  using Real = Precision::Real;
   constexpr int kRows = Precision::kRows;
   constexpr int kQuads = Precision::kQuads;
   constexpr bool kIsSingle = std::is_same_v<Real, float>;

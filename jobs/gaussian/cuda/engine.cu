@@ -101,6 +101,7 @@ class CudaEngine final : public Engine<Out> {
   /// Only now, because the factorisation has had the memory until here.
   void prepare() override {
     std::vector<Height> heights;
+    heights.reserve(components_.size());
     for (const Component& component : components_)
       heights.push_back({component.peak, component.log_weight});
     heights_ = cuda::to_device<Height>(device_, heights);

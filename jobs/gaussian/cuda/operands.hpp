@@ -167,7 +167,7 @@ Index component_words(const Problem& problem) {
 /// A component that float32 cannot serve gets NaN means, so that all its pairs fail the test.
 template <class Precision>
 void lay_out(const Problem& problem, const Component& component, uint4* words) {
-  using Real = typename Precision::Real;
+  using Real = Precision::Real;
   const Index dims = problem.dims;
   const auto single = std::is_same_v<Real, float>
                           ? single_axes(component, SingleTest(dims, Single::kRoundings))

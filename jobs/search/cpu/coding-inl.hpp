@@ -94,7 +94,7 @@ HWY_INLINE Moments measure_row(const Frame<T>& frame, const T* row, T gain, T* y
 template <class T>
 HWY_INLINE T round_row(const T* y, Index dims, T scale, std::int8_t* codes) {
   using Sums = StrideSums<T>;
-  using Tag = typename Sums::Tag;
+  using Tag = Sums::Tag;
   const Tag tag;
   const hn::Rebind<std::int8_t, Tag> bytes;
   Sums residual;

@@ -19,7 +19,7 @@ template <int kWidth, int kRows, int kVectors, class T>
 void sift_tile(const SiftedRows<T>& rows, Index first, Index dims, const T* queries,
                const typename Sieve<T>::Cuts& cuts, RowMask* passed) {
   using Sums = Tile<T, kWidth, kRows, kVectors>;
-  using V = typename Sums::V;
+  using V = Sums::V;
 
   const T* values = rows.values + first * dims;
   const T* ahead = values + rows.count * dims;
@@ -89,7 +89,7 @@ void Sieve<T>::measure(std::span<const T> values, SiftedRows<T>& rows) const {
   rows.count = std::ssize(values) / dims_;
   rows.unusual = with_simd([&rows, dims = dims_, slack = static_cast<T>(slack_),
                             is_l2 = metric_ == Metric::L2](auto width) {
-    using V = typename Vector<T, width()>::Type;
+    using V = Vector<T, width()>::Type;
     constexpr Index kLanes = width() / sizeof(T);
     RowMask unusual = 0;
     for (Index i = 0; i < rows.count; ++i) {

@@ -10,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <print>
 #include <sstream>
 #include <utility>
 
@@ -41,7 +42,7 @@ namespace {
 constexpr int kMostSharedBytes = 227 << 10;
 
 long setting(const char* name, long otherwise) {
-  return (std::getenv(name) != nullptr) ? std::atol(std::getenv(name)) : otherwise;
+  return (std::getenv(name) != nullptr) ? std::stol(std::getenv(name)) : otherwise;
 }
 long architecture() {
   return setting("PTXSIM_ARCH", 90);
@@ -89,7 +90,7 @@ cudaError_t error(cudaError_t code) {
 }
 
 [[noreturn]] void die(const std::string& message) {
-  std::fprintf(stderr, "ptxsim: %s\n", message.c_str());
+  std::println(stderr, "ptxsim: {}", message);
   _exit(99);
 }
 
