@@ -21,6 +21,16 @@ class Random {
     return static_cast<double>((std::uint64_t{bits[0]} << 21U) | (bits[1] >> 11U)) * 0x1p-53;
   }
 
+  /// In (0, 1), with 32 random bits each.
+  void fill_uniform(std::span<double> values) {
+    for (std::size_t at = 0; at < values.size();) {
+      const auto [bits] = next();
+      for (const std::uint32_t word : bits) {
+        if (at < values.size()) values[at++] = (word + 0.5) * 0x1p-32;
+      }
+    }
+  }
+
   /// Adds independent normal values with standard deviation `spread`.
   void add_normal(std::span<float> values, float spread) {
     for (std::size_t at = 0; at < values.size(); at += 4) {

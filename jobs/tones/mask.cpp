@@ -1,10 +1,14 @@
 #include "tones/mask.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
-
+#include <functional>
 #include <numbers>
+#include <optional>
+#include <utility>
 
+#include "shardrun/elementary.hpp"
 #include "shardrun/error.hpp"
 #include "shardrun/formula.hpp"
 #include "shardrun/random.hpp"
@@ -77,10 +81,92 @@ double power_between(const std::vector<Corner>& corners, double low, double high
   return power;
 }
 
-Array random_phases(const std::string& name, Index count, Index seed) {
-  return formula_array<double>(
-      name, {count}, [=](Index i) { return 2 * std::numbers::pi * Random(seed, 0, i).uniform(); });
-}
+/// A Rayleigh amplitude and a uniform phase make each tone exactly Gaussian.
+class GaussianTones {
+ public:
+  /// The tones are worked out this many at a time.
+  static constexpr Index kRun = 64;
+
+  GaussianTones(std::vector<Corner> corners, Index seed)
+      : corners_(std::move(corners)), seed_(seed) {}
+
+  void add_band(double low, double width, double tones, bool jitters) {
+    Band band{count_, low, width / tones, jitters};
+    const auto next_corner = std::ranges::upper_bound(corners_, std::log(low), {}, &Corner::offset);
+    const double first = power_in(band, 0);
+    const double last = power_in(band, tones - 1);
+    // Where a power law changes so little, a straight line follows it to 0.01 dB.
+    if ((next_corner == corners_.end() || next_corner->offset >= std::log(low + width)) &&
+        std::max(first, last) < 1.1 * std::min(first, last))
+      band.line = {first, (last - first) / (tones - 1)};
+    bands_.push_back(band);
+    count_ += static_cast<Index>(tones);
+  }
+
+  [[nodiscard]] Index count() const { return count_; }
+
+  void frequencies(Index run, std::span<double> out) const {
+    bool is_drawn = false;
+    std::array<double, kRun> fractions{};
+    for_tones(run, [&](Index i, const Band& band, double place) {
+      if (band.jitters && !std::exchange(is_drawn, true)) draw(1, run, fractions);
+      out[i] = band.low + band.spacing * (place + (band.jitters ? fractions[i] : 0.5));
+    });
+  }
+
+  void amplitudes(Index run, std::span<double> out) const {
+    draw(2, run, out);
+    log_each(out, out.data());
+    for_tones(run, [&](Index i, const Band& band, double place) {
+      out[i] *= band.line ? band.line->first + band.line->second * place : power_in(band, place);
+    });
+    for (double& value : out) value = std::sqrt(-value);
+  }
+
+  void phases(Index run, std::span<double> out) const {
+    draw(0, run, out);
+    for (double& value : out) value *= 2 * std::numbers::pi;
+  }
+
+ private:
+  /// Each of its tones has an equal share of its width.
+  struct Band {
+    Index first;
+    double low;
+    double spacing;
+    /// Evenly spaced tones would repeat within the record, so each takes a random place in its
+    /// share.
+    bool jitters;
+    /// The first share's power, and its growth from one to the next.
+    std::optional<std::pair<double, double>> line{};
+  };
+
+  [[nodiscard]] double power_in(const Band& band, double place) const {
+    return power_between(corners_, std::log(band.low + band.spacing * place),
+                         std::log(band.low + band.spacing * (place + 1)));
+  }
+
+  /// Uniform in (0, 1).
+  void draw(std::uint32_t stream, Index run, std::span<double> out) const {
+    Random(seed_, stream, run).fill_uniform(out);
+  }
+
+  /// Calls `visit(place in the run, band, place in the band)`.
+  template <class Visit>
+  void for_tones(Index run, const Visit& visit) const {
+    const Index start = run * kRun;
+    auto band = std::ranges::upper_bound(bands_, start, {}, &Band::first) - 1;
+    for (Index tone = start; tone < std::min(start + kRun, count_); ++tone) {
+      if (band + 1 != bands_.end() && tone == band[1].first) ++band;
+      visit(tone - start, *band, static_cast<double>(tone - band->first));
+    }
+  }
+
+  std::vector<Corner> corners_;
+  Index seed_;
+  std::vector<Band> bands_;
+  Index count_ = 0;
+};
 
 }  // namespace
 
@@ -97,7 +183,7 @@ MaskTones Mask::log_spaced(Index count, Index seed) const {
           array([edge, corners = corners_](Index i) {
             return std::sqrt(power_between(corners, edge(i), edge(i + 1)));
           }),
-          random_phases(name_, count, seed)};
+          array([=](Index i) { return 2 * std::numbers::pi * Random(seed, 0, i).uniform(); })};
 }
 
 double Mask::density(const Record& record, double offset) const {
@@ -114,47 +200,25 @@ double Mask::log_spaced_needed(const Record& record) const {
 }
 
 MaskTones Mask::gaussian(const Record& record, Index seed) const {
-  struct Band {
-    Index first;
-    double low;
-    double spacing;
-    /// Evenly spaced tones would repeat within the record, so each takes a random place in its
-    /// share.
-    bool jitters;
-  };
   const auto edge = [&](Index band) {
     return std::exp(corners_.front().offset + log_span() * static_cast<double>(band) / kBands);
   };
-  std::vector<Band> bands;
-  Index count = 0;
+  const auto noise = std::make_shared<GaussianTones>(corners_, seed);
   for (Index band = 0; band < kBands; ++band) {
-    const double width = edge(band + 1) - edge(band);
-    const double wanted = std::max(density(record, edge(band)) * width, kLeastInBand);
+    const double low = edge(band);
+    const double width = edge(band + 1) - low;
+    const double wanted = std::max(density(record, low) * width, kLeastInBand);
     if (!std::isfinite(width) || !std::isfinite(wanted))
       refuse("{} has offsets beyond float64's range; give them in Hz", name_);
-    bands.push_back({count, edge(band), width / std::ceil(wanted),
-                     wanted < kOversampling * record.duration * width});
-    count += static_cast<Index>(std::ceil(wanted));
+    noise->add_band(low, width, std::ceil(wanted),
+                    wanted < kOversampling * record.duration * width);
   }
-  // The frequency at a fraction of tone i's share.
-  const auto place = [bands](Index i, const auto& fraction) {
-    const Band& band = *(std::ranges::upper_bound(bands, i, {}, &Band::first) - 1);
-    return band.low + band.spacing * (static_cast<double>(i - band.first) + fraction(band));
+  const auto array = [&](auto fill) {
+    return run_formula_array<double>(name_, {noise->count()}, GaussianTones::kRun,
+                                     std::bind_front(fill, noise));
   };
-  const auto frequency = [=](Index i) {
-    return place(
-        i, [=](const Band& band) { return band.jitters ? Random(seed, 1, i).uniform() : 0.5; });
-  };
-  // A Rayleigh amplitude and a uniform phase make each tone exactly Gaussian.
-  const auto amplitude = [=, corners = corners_](Index i) {
-    const auto end = [&](double fraction) {
-      return std::log(place(i, [=](const Band& /*band*/) { return fraction; }));
-    };
-    return std::sqrt(power_between(corners, end(0), end(1)) *
-                     -std::log1p(-Random(seed, 2, i).uniform()));
-  };
-  return {formula_array<double>(name_, {count}, frequency),
-          formula_array<double>(name_, {count}, amplitude), random_phases(name_, count, seed)};
+  return {array(&GaussianTones::frequencies), array(&GaussianTones::amplitudes),
+          array(&GaussianTones::phases)};
 }
 
 }  // namespace shardrun::tones
