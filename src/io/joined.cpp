@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 
 #include "io/formats.hpp"
@@ -37,7 +38,7 @@ void copy_part(const Array& part, Index first, std::span<T> out, bool keeps_inte
 class JoinedSource final : public Source {
  public:
   JoinedSource(std::vector<Array> parts, DType dtype)
-      : parts_(std::move(parts)), dtype_(dtype), starts_{0} {
+      : parts_(std::move(parts)), dtype_(dtype), starts_{0}, states_(parts_.size()) {
     for (const Array& part : parts_) starts_.push_back(starts_.back() + part.size());
   }
 
@@ -49,6 +50,7 @@ class JoinedSource final : public Source {
   [[nodiscard]] const std::byte* view(Range elements) const override {
     const auto [part, first] = origin(elements.begin);
     if (first + elements.size() > part->size() || part->dtype() != dtype_) return nullptr;
+    if (!elements.empty()) share_decoding(part - parts_.data(), first);
     return part->source().view({first, first + elements.size()});
   }
 
@@ -56,6 +58,7 @@ class JoinedSource final : public Source {
     for (Index done = 0; done < elements.size();) {
       const auto [part, first] = origin(elements.begin + done);
       const Index count = std::min(elements.size() - done, part->size() - first);
+      share_decoding(part - parts_.data(), first);
       std::visit(
           [&, &part = *part, first = first]<class T>(std::span<T> out) {
             if constexpr (!std::is_same_v<T, std::byte>) {
@@ -79,9 +82,28 @@ class JoinedSource final : public Source {
   }
 
  private:
+  enum class State : std::uint8_t { Untouched, Decoding, Begun };
+
+  /// A part may be decoded when it is first read. A thread that would only wait for another to do
+  /// that starts on the next parts.
+  void share_decoding(Index wanted, Index element) const {
+    const Index end = std::min(wanted + 64, std::ssize(parts_));
+    for (Index i = wanted; i < end && states_[wanted] != State::Begun; ++i, element = 0) {
+      auto state = State::Untouched;
+      if (!states_[i].compare_exchange_strong(state, State::Decoding)) continue;
+      try {
+        if (element < parts_[i].size())
+          std::ignore = parts_[i].source().view({element, element + 1});
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): whoever reads the part will meet it
+      }
+      states_[i] = State::Begun;
+    }
+  }
+
   std::vector<Array> parts_;
   DType dtype_;
   std::vector<Index> starts_;
+  mutable std::vector<std::atomic<State>> states_;
 };
 
 /// The parts' own type if they share one, or else the narrowest compute type that holds them all.

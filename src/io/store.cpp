@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "shardrun/error.hpp"
 
@@ -13,13 +14,17 @@ namespace shardrun {
 namespace {
 
 constexpr Index kLargestPage = 64 * kKiB;
+/// Linux lets one thread at a time write to a file.
+constexpr std::size_t kFiles = 16;
 
 }  // namespace
 
 Store::Store(Index bytes) {
   static std::mutex mutex;
-  static std::weak_ptr<File> shared;
+  static std::array<std::weak_ptr<File>, kFiles> files;
+  static std::size_t turn = 0;
   const std::scoped_lock lock(mutex);
+  std::weak_ptr<File>& shared = files[turn++ % kFiles];
   file_ = shared.lock();
   if (!file_) shared = file_ = std::make_shared<File>(File::temporary(""));
   start_ = round_up(file_->size(), kLargestPage);

@@ -11,7 +11,7 @@
 
 namespace shardrun {
 
-/// A stretch of one file in TMPDIR, which all share, so that many inputs need few descriptors.
+/// A stretch of one of a few shared files in TMPDIR, so that many inputs need few descriptors.
 /// It takes space on the disk only where it is written.
 class Store {
  public:
