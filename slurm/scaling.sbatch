@@ -8,5 +8,8 @@
 #SBATCH --time=1:00:00
 set -e
 
+set -- scale "$@"
+# Without its GPUs the job should fail, and not run slowly.
+[[ " $* " = *" --backend"* ]] || set -- "$@" --backend cuda
 srun --mpi=pmix --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --gpu-bind=none \
-  shardrun scale "$@"
+  shardrun "$@"

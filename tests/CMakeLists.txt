@@ -23,7 +23,7 @@ file(GLOB gpu_sources CONFIGURE_DEPENDS gpu/*_test.cpp)
 list(REMOVE_ITEM process_sources ${rank_sources} ${gpu_sources})
 
 add_executable(process_tests ${process_sources})
-target_link_libraries(process_tests PRIVATE test_support GTest::gtest_main nlohmann_json::nlohmann_json
+target_link_libraries(process_tests PRIVATE test_support shardrun_command GTest::gtest_main nlohmann_json::nlohmann_json
   ${ZIP_LIBRARY})
 target_compile_definitions(process_tests PRIVATE SHARDRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(process_tests shardrun)
@@ -61,10 +61,11 @@ endif()
 add_test(NAME slurm_cluster COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/slurm_cluster)
 add_test(NAME users_files
   COMMAND ${PYTHON} -B -m unittest discover --start-directory ${CMAKE_CURRENT_SOURCE_DIR}/files)
+add_test(NAME old_checkpoints COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/checkpoints/resume.py)
 foreach(script documented_commands mask_noise)
   add_test(NAME ${script} COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/${script}.py)
 endforeach()
-set_tests_properties(slurm_cluster users_files documented_commands mask_noise PROPERTIES
+set_tests_properties(slurm_cluster users_files documented_commands mask_noise old_checkpoints PROPERTIES
   TIMEOUT 600 ENVIRONMENT "${mpi_environment}" SKIP_RETURN_CODE 77 COST 100
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:shardrun>)
 

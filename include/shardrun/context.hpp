@@ -20,11 +20,15 @@ namespace shardrun {
 
 class Checkpoint;
 
+/// The longest line that a job takes as a request.
+inline constexpr Index kLongestRequest = 64 * kMiB;
+
 /// The person or program at the other end of a run. Called on the root only.
 class Console {
  public:
   virtual ~Console() = default;
   virtual void progress(const std::string& /*stage*/, double /*fraction*/) {}
+  virtual void note(const std::string& /*line*/) {}
   virtual std::optional<std::string> next_request() { return std::nullopt; }
   virtual void reply(const std::string& /*line*/) {}
 };
@@ -39,6 +43,8 @@ struct Resources {
   Gpu* gpu = nullptr;
   /// The folder for data that spills out of memory.
   std::string scratch;
+  /// Whether the run will have a checkpoint, which does not yet exist while a job plans.
+  bool has_checkpoint = false;
 };
 
 /// What a job tells the report.
@@ -82,7 +88,8 @@ class Context {
   /// throw, the earliest piece's error is rethrown.
   void parallel(Range range, Index step, int workers, const std::function<void(Range, int)>& visit);
 
-  /// Starts a stage of the progress bar, which `advance` fills from any thread.
+  /// Starts a stage of the progress bar, which `advance` fills from any thread. `work` is the whole
+  /// stage's; a resumed run starts with the share that was done.
   void begin_stage(std::string name, double work);
   void advance(double work) { done_.fetch_add(work, std::memory_order_relaxed); }
   /// Shows progress and notices failed ranks. `parallel` calls it; other long loops should.
@@ -132,6 +139,8 @@ class Context {
   };
   Pace& pace(const std::string& sweep) { return paces_[sweep]; }
   std::vector<Range>& finished(const std::string& sweep) { return state<Range>("done " + sweep); }
+  /// Notes the progress in the state, for `begin_stage` in a later run.
+  void save_progress();
   RunState& run_state() { return run_state_; }
   void set_checkpoint(Checkpoint* checkpoint) { checkpoint_ = checkpoint; }
   /// `poll` calls this, until it is replaced.

@@ -139,7 +139,28 @@ void grow(Subtrees<T>& trees, const Subtrees<T>& more, Combine& combine) {
   }
 }
 
+/// Each lane's value, once its subtrees cover all the blocks.
+template <class T, class Combine>
+std::vector<T> roots_of(const Subtrees<T>& trees, Index lanes, Combine& combine) {
+  std::vector<T> roots(lanes);
+  for (auto tree = trees.rbegin(); tree != trees.rend(); ++tree) {
+    const bool is_last = tree == trees.rbegin() || (tree - 1)->lane != tree->lane;
+    roots[tree->lane] = is_last ? tree->value : combine(tree->value, roots[tree->lane]);
+  }
+  return roots;
+}
+
 }  // namespace detail
+
+/// `fold_subtrees` over all the blocks on this rank alone, which gives the same bits.
+template <class T, class Evaluate, class Combine>
+std::vector<T> fold_alone(const Blocks& blocks, Index lanes, Evaluate&& evaluate,
+                          Combine&& combine) {
+  Subtrees<T> trees;
+  evaluate(Range{0, blocks.length},
+           [&](const Subtrees<T>& more) { detail::grow(trees, more, combine); });
+  return detail::roots_of(trees, lanes, combine);
+}
 
 /// `fold_tree`, for a job that joins some of the blocks itself. `evaluate(indices, add)` calls
 /// `add(subtrees)` until those cover the indices.
@@ -158,11 +179,7 @@ std::vector<T> fold_subtrees(Context& context, const std::string& name, const Bl
     });
     join(finished, fold_exact(context, std::move(trees), join));
   });
-  std::vector<T> results(context.is_root() ? lanes : 0);
-  for (auto tree = finished.rbegin(); tree != finished.rend(); ++tree) {
-    const bool is_last = tree == finished.rbegin() || (tree - 1)->lane != tree->lane;
-    results[tree->lane] = is_last ? tree->value : combine(tree->value, results[tree->lane]);
-  }
+  std::vector<T> results = detail::roots_of(finished, context.is_root() ? lanes : 0, combine);
   finished.clear();
   context.restart(name);
   return results;

@@ -76,10 +76,11 @@ struct Report {
 };
 
 /// Collective: runs a job and returns its report on every rank. If any rank fails, all throw the
-/// same Error. `finish` runs on the root while the job is alive, and counts as writing.
+/// same Error. `finish` runs on the root while the job is alive, and counts as writing. It can be
+/// stopped where it calls `Context::poll`.
 Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& settings,
                Team& team, Outputs& outputs, Console* console = nullptr,
-               const std::function<void(const Job&)>& finish = {});
+               const std::function<void(const Job&, Context&)>& finish = {});
 
 /// Removes a checkpoint, once its results are safe. Other files in its folder stay.
 void remove_checkpoint(const std::string& folder);

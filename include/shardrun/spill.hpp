@@ -20,6 +20,8 @@ class SpillFile {
   ~SpillFile();
 
   void append(std::span<const std::byte> bytes);
+  /// Makes the file this long, to be filled in any order.
+  std::byte* reserve(Index bytes);
   /// All that was appended so far, until the next call.
   std::span<const std::byte> contents();
 

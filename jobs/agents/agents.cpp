@@ -59,8 +59,7 @@ class Agents final : public Job {
     context_.declare("theta", kDType<double>, {count_});
     context_.declare("order", kDType<double>, {steps_ + 1});
     if (keeps_history_) context_.declare("history", kDType<double>, {steps_ + 1, count_});
-    context_.begin_stage(
-        "agents", static_cast<double>((steps_ - position[0]) * context_.shard(blocks_).size()));
+    context_.begin_stage("agents", static_cast<double>(steps_ * context_.shard(blocks_).size()));
 
     for (Index& step = position[0];; ++step) {
       context_.team().broadcast(theta);

@@ -47,26 +47,12 @@ class Reduce final : public Job {
     for (std::size_t i = 0; i < types.size(); ++i)
       context_.declare(output_names()[i], types[i], shape_);
 
-    auto& position = context_.state<Index>("column");
-    context_.team().broadcast(position);
-    position.resize(1);
-    context_.begin_stage("reduce", static_cast<double>((problem_.columns() - position[0]) *
-                                                       context_.findings().shard.size()));
-    for (Index& first = position[0]; first < problem_.columns(); first += problem_.group()) {
-      const Range columns{first, std::min(first + problem_.group(), problem_.columns())};
-      const auto summaries = fold("rows", *engine_, columns);
-      std::vector<std::uint8_t> shrinks{std::ranges::any_of(summaries, [&](const auto& all) {
-        return std::isfinite(static_cast<double>(all.least)) &&
-               std::isfinite(static_cast<double>(all.most)) &&
-               !(std::isfinite(all.spread) && std::isfinite(total_of(all)));
-      })};
-      context_.team().broadcast(shrinks);
-      write(first, summaries, shrinks[0] != 0 ? fold_shrunken(columns) : Summaries());
-    }
+    is_wide() ? run_by_columns() : run_by_rows();
   }
 
   void check_shard(Sample& sample) override {
-    const Range rows = sample.pick(context_.findings().shard, problem_.blocks().block_length);
+    const Range rows =
+        sample.pick(context_.shard(problem_.blocks()), problem_.blocks().block_length);
     const Range columns = sample.pick({0, problem_.columns()}, problem_.group());
     if (rows.empty() || columns.empty()) return;
     std::vector<Summary<Value>> found(columns.size());
@@ -116,13 +102,67 @@ class Reduce final : public Job {
     }
   }
 
+  [[nodiscard]] Blocks column_blocks() const { return {problem_.columns(), problem_.group()}; }
+
+  /// Whether the ranks divide the columns, because merging so few rows would cost more than they
+  /// do.
+  [[nodiscard]] bool is_wide() const {
+    return context_.resources().gpu == nullptr &&
+           column_blocks().count() > std::max<Index>(problem_.blocks().count(), 16);
+  }
+
+  void run_by_rows() {
+    auto& position = context_.state<Index>("column");
+    context_.team().broadcast(position);
+    position.resize(1);
+    context_.begin_stage(
+        "reduce", static_cast<double>(problem_.columns() * context_.findings().shard.size()));
+    for (Index& first = position[0]; first < problem_.columns(); first += problem_.group()) {
+      const Range columns{first, std::min(first + problem_.group(), problem_.columns())};
+      const auto summaries = fold("rows", *engine_, columns);
+      std::vector<std::uint8_t> shrinks{overflows(summaries)};
+      context_.team().broadcast(shrinks);
+      write(first, summaries, shrinks[0] != 0 ? fold_shrunken(columns) : Summaries());
+    }
+  }
+
+  void run_by_columns() {
+    context_.findings().shard = context_.shard(column_blocks());
+    context_.begin_stage(
+        "reduce", static_cast<double>(problem_.values.rows() * context_.findings().shard.size()));
+    const Index window = context_.window_length(column_blocks(), 4 * kBytes<Summary<Value>>);
+    map_windows(context_, "columns", column_blocks(), window, [&](Range own) {
+      Summaries all;
+      Summaries shrunken;
+      for_pieces(own, problem_.group(), [&](Range columns) {
+        const Summaries some = fold("", *engine_, columns);
+        if (overflows(some)) {
+          shrunken.resize(all.size());
+          shrunken.append_range(fold_shrunken(columns));
+        }
+        all.append_range(some);
+      });
+      if (!shrunken.empty()) shrunken.resize(all.size());
+      write(own.begin, all, shrunken);
+    });
+  }
+
   Summaries fold(const char* name, AnyEngine& engine, Range columns) {
     const auto evaluate = [&](Range rows, const auto& add) {
       static_cast<Engine<Value>&>(engine).summarise(rows, columns, add);
     };
-    return fold_subtrees<Summary<Value>>(context_, name, problem_.blocks(), columns.size(),
-                                         evaluate,
-                                         [](const auto& a, const auto& b) { return joined(a, b); });
+    const auto join = [](const auto& a, const auto& b) { return joined(a, b); };
+    return is_wide() ? fold_alone<Summary<Value>>(problem_.blocks(), columns.size(), evaluate, join)
+                     : fold_subtrees<Summary<Value>>(context_, name, problem_.blocks(),
+                                                     columns.size(), evaluate, join);
+  }
+
+  static bool overflows(const Summaries& columns) {
+    return std::ranges::any_of(columns, [](const auto& all) {
+      return std::isfinite(static_cast<double>(all.least)) &&
+             std::isfinite(static_cast<double>(all.most)) &&
+             !(std::isfinite(all.spread) && std::isfinite(total_of(all)));
+    });
   }
 
   /// A second pass, for float64 so large that a sum overflows where the statistic need not.
@@ -160,11 +200,12 @@ class Reduce final : public Job {
   }
 
   void write(Index first, const Summaries& columns, const Summaries& shrunken) {
-    if (!context_.is_root()) return;
+    if (!context_.is_root() && !is_wide()) return;
     const auto write_each = [&](const char* name, const auto& value_of) {
       std::vector<decltype(value_of(columns.front(), 0))> values(columns.size());
       for (std::size_t c = 0; c < columns.size(); ++c) values[c] = value_of(columns[c], first + c);
-      context_.write(name, first, std::span(std::as_const(values)));
+      const std::span done(std::as_const(values));
+      is_wide() ? write_together(context_, name, first, done) : context_.write(name, first, done);
     };
     const auto is_void = [&](const auto& all) { return all.count == 0 || is_spoilt(all); };
     // `statistic` grows as this power of the values.

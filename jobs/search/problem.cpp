@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "shardrun/collect.hpp"
 #include "shardrun/sweep.hpp"
@@ -43,6 +44,17 @@ void Problem::read_allowed(Range rows, std::span<std::uint8_t> allowed) const {
   }
 }
 
+void merge_best(std::vector<Match>& into, const std::vector<Match>& other, Index keep) {
+  std::vector<Match> merged(into.size() + other.size());
+  std::merge(into.begin(), into.end(), other.begin(), other.end(), merged.begin());
+  Index size = 0;
+  for (const Match& match : merged) {
+    if (size < keep || merged[size - keep].query != match.query) merged[size++] = match;
+  }
+  merged.resize(size);
+  into = std::move(merged);
+}
+
 namespace {
 
 void load_batch(Context& context, const Problem& problem, const Array& queries, Range rows,
@@ -62,16 +74,38 @@ void load_batch(Context& context, const Problem& problem, const Array& queries, 
   });
 }
 
-/// Each slice of rows is a search of its own, whose matches go into the checkpoint.
-void search_in_slices(Context& context, const Problem& problem, Engine& engine, const Batch& batch,
-                      const std::string& stream, const Emit& emit) {
+/// What a checkpoint holds of a batch's best matches: their lists, and how many pieces of the
+/// batch's stream those already include.
+struct BestSoFar {
+  explicit BestSoFar(Context& context)
+      : matches(context.state<Match>("best")), included(context.state<Index>("pieces in best")) {
+    included.resize(1);
+  }
+  void clear() const {
+    matches = {};
+    included = {0};
+  }
+
+  std::vector<Match>& matches;
+  std::vector<Index>& included;
+};
+
+std::span<const Match> matches_in(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const Match*>(bytes.data()), bytes.size() / sizeof(Match)};
+}
+
+/// Each slice of rows is a search of its own, whose matches go into the checkpoint's stream.
+void collect_in_slices(Context& context, const Problem& problem, Engine& engine, const Batch& batch,
+                       const std::string& stream, const Emit& emit) {
   Collector<Match> collector(context, 1, std::min(context.resources().host_memory / 8, 32 * kMiB));
   const auto collect = [&](std::span<const Match> matches) {
     for (const Match& match : matches) collector.add(0, match);
   };
-  for (const auto bytes : context.recall(stream)) {
-    collect({reinterpret_cast<const Match*>(bytes.data()), bytes.size() / sizeof(Match)});
-  }
+  // An earlier run may have had the memory to keep lists.
+  const BestSoFar best(context);
+  collect(best.matches);
+  for (const auto bytes : context.recall(stream) | std::views::drop(best.included[0]))
+    collect(matches_in(bytes));
   sweep(context, "rows", problem.blocks(), [&](Range rows) {
     engine.search(batch, rows, [&](std::span<const Match> matches) {
       if (!matches.empty()) context.remember(stream, std::as_bytes(matches));
@@ -79,6 +113,30 @@ void search_in_slices(Context& context, const Problem& problem, Engine& engine, 
     });
   });
   collector.finish(emit);
+}
+
+/// The root keeps the best so far, and each slice of rows looks only for better matches.
+void select_in_slices(Context& context, const Problem& problem, Engine& engine, Batch& batch,
+                      const std::string& stream, const Emit& emit) {
+  const Index keep = *problem.keep;
+  const BestSoFar best(context);
+  const auto add = [&](std::span<const Match> matches) {
+    merge_best(best.matches, {matches.begin(), matches.end()}, keep);
+  };
+  for (const auto bytes : context.recall(stream) | std::views::drop(best.included[0])) {
+    add(matches_in(bytes));
+    ++best.included[0];
+  }
+  sweep(context, "rows", problem.blocks(), [&](Range rows) {
+    batch.floors.assign(batch.count, problem.least_merit);
+    for (Index i = keep - 1; i < std::ssize(best.matches); ++i) {
+      const Match& match = best.matches[i];
+      if (best.matches[i + 1 - keep].query == match.query) batch.floors[match.query] = match.merit;
+    }
+    context.team().broadcast(batch.floors);
+    engine.search(batch, rows, add);
+  });
+  emit(best.matches);
 }
 
 /// The batch under way.
@@ -97,7 +155,8 @@ void search_all(Context& context, const Problem& problem, Engine& engine, const 
   cursors.resize(1);
   Range& rows = cursors.front().queries;
   const Index left = queries.rows() - rows.begin;
-  context.begin_stage("search", static_cast<double>(left) * static_cast<double>(shard.size()));
+  context.begin_stage("search",
+                      static_cast<double>(queries.rows()) * static_cast<double>(shard.size()));
 
   std::vector<Match> renumbered;
   Index last_query = -1;
@@ -123,14 +182,16 @@ void search_all(Context& context, const Problem& problem, Engine& engine, const 
                           queries.rows());
       ++cursors.front().number;
       context.restart("rows");
+      BestSoFar(context).clear();
     }
     load_batch(context, problem, queries, rows, batch);
     if (is_self) batch.own_row = rows.begin;
     if (context.checkpoint() == nullptr) {
       engine.search(batch, shard, emit_best);
     } else {
-      search_in_slices(context, problem, engine, batch,
-                       fmt::format("batch {}", cursors.front().number), emit_best);
+      const std::string stream = fmt::format("batch {}", cursors.front().number);
+      problem.keep ? select_in_slices(context, problem, engine, batch, stream, emit_best)
+                   : collect_in_slices(context, problem, engine, batch, stream, emit_best);
     }
     flush();
   }

@@ -57,9 +57,14 @@ struct Batch {
   std::vector<double> squares;
   /// Under `--self`, the gallery row of the first query.
   std::optional<Index> own_row;
+  /// If not empty, a merit for each query that enough rows have already reached.
+  std::vector<double> floors;
 
   [[nodiscard]] const double* query(Index number) const { return &values[number * stride]; }
 };
+
+/// Joins two sorted lists of matches, keeping each query's best.
+void merge_best(std::vector<Match>& into, const std::vector<Match>& other, Index keep);
 
 using Emit = std::function<void(std::span<const Match>)>;
 

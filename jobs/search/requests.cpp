@@ -13,6 +13,7 @@ namespace {
 using Json = nlohmann::ordered_json;
 
 constexpr std::string_view kBlanks = " \t\r";
+constexpr Index kMostQueriesInRequest = Index{1} << 20;
 
 struct Request {
   Array queries;
@@ -44,41 +45,61 @@ std::vector<double> parse_plain(std::string_view line) {
   return values;
 }
 
-std::vector<double> numbers_of(const Json& vector) {
-  const auto is_number = [](const Json& value) { return value.is_number(); };
-  if (!vector.is_array() || !std::all_of(vector.begin(), vector.end(), is_number)) {
-    refuse("send an array of numbers, or an array of such arrays");
+/// Gathers a request's vectors as they are parsed, so that nothing else of the JSON is ever stored.
+class Vectors {
+ public:
+  explicit Vectors(Index dims) : dims_(dims) {}
+
+  void add_plain(std::string_view line) {
+    values = parse_plain(line);
+    end_vector();
   }
-  return vector.get<std::vector<double>>();
-}
+
+  void add_json(std::string_view line) {
+    using Event = Json::parse_event_t;
+    bool has_numbers = false;
+    const auto take = [&](int depth, Event event, const Json& value) {
+      const bool is_list = event == Event::array_start || event == Event::array_end;
+      if (is_list && depth == 1) is_nested = true;
+      if (value.is_number() && event == Event::value && depth == 1) has_numbers = true;
+      if ((is_list ? depth > 1 : event != Event::value || !value.is_number()) ||
+          (is_nested && has_numbers))
+        refuse("send an array of numbers, or an array of such arrays");
+      if (event == Event::value) values.push_back(value.get<double>());
+      if (event == Event::array_end && (depth == 1 || has_numbers)) end_vector();
+      return event == Event::array_start || depth == 0;
+    };
+    if (Json::parse(line, take, false).is_discarded()) refuse("the line is not valid JSON");
+    is_nested = !has_numbers;
+  }
+
+  std::vector<double> values;
+  Index count = 0;
+  /// Whether the line was an array of vectors.
+  bool is_nested = false;
+
+ private:
+  void end_vector() {
+    if (const Index length = std::ssize(values) - count * dims_; length != dims_)
+      refuse("a query has {} values, and the gallery's rows have {}", length, dims_);
+    if (++count > kMostQueriesInRequest)
+      refuse("the line has over {} queries; send them on several lines", kMostQueriesInRequest);
+  }
+
+  Index dims_;
+};
 
 Request parse_request(std::string_view line, const Problem& problem) {
+  if (std::ssize(line) > kLongestRequest)
+    refuse("the line is over {}; send the queries on several lines", format_size(kLongestRequest));
   if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
-  std::vector<std::vector<double>> vectors;
-  Request request;
+  Vectors vectors(problem.dims());
   const std::size_t start = line.find_first_not_of(kBlanks);
-  if (start == std::string_view::npos || line[start] != '[') {
-    vectors.push_back(parse_plain(line));
-  } else {
-    const Json json = Json::parse(line, nullptr, false);
-    if (json.is_discarded()) refuse("the line is not valid JSON");
-    request.nested = json.empty() || json.front().is_array();
-    if (!request.nested) vectors.push_back(numbers_of(json));
-    for (std::size_t i = 0; request.nested && i < json.size(); ++i) {
-      vectors.push_back(numbers_of(json[i]));
-    }
-  }
-  std::vector<double> values;
-  for (const auto& vector : vectors) {
-    if (std::ssize(vector) != problem.dims()) {
-      refuse("a query has {} values, and the gallery's rows have {}", vector.size(),
-             problem.dims());
-    }
-    values.insert(values.end(), vector.begin(), vector.end());
-  }
-  request.queries = Array::of("the request", {std::ssize(vectors), problem.dims()}, values);
-  problem.check_rows<double>(request.queries, 0, values);
-  return request;
+  const bool is_json = start != std::string_view::npos && line[start] == '[';
+  is_json ? vectors.add_json(line) : vectors.add_plain(line);
+  const Array queries = Array::of("the request", {vectors.count, problem.dims()}, vectors.values);
+  problem.check_rows<double>(queries, 0, vectors.values);
+  return {queries, vectors.is_nested};
 }
 
 std::string dump(const Json& json) {

@@ -6,6 +6,7 @@
 #include "shardrun/passes.hpp"
 #include "tones/check.hpp"
 #include "tones/summer.hpp"
+#include "tones/value_order.hpp"
 
 namespace shardrun::tones {
 namespace {
@@ -72,11 +73,13 @@ class ToneJob final : public Job {
     usage.resize(1);
     summer.usage = usage[0];
     const auto step = [&](Range slice) {
+      order_by_value(slice, chunking);
       in_rounds(context_, slice, chunking.times, [&](Range some) {
         for_pieces({0, inputs_.signals()}, chunking.signals,
                    [&](Range signals) { write_signals(summer, some, tones, signals); });
         if (chunk_) reach[0] = std::max(reach[0], chunk_->timing->reach);
       });
+      if (order_) write_in_given_order(slice, chunking);
       reach[0] = context_.team().max(reach[0]);
       usage[0] = summer.usage;
     };
@@ -170,10 +173,32 @@ class ToneJob final : public Job {
   Timing& load_times(Range range) {
     if (chunk_ && chunk_->range == range) return *chunk_->timing;
     chunk_.emplace(range);
-    const auto times = inputs_.times.elements(range, chunk_->scratch);
+    const auto times =
+        order_ ? order_->times(range) : inputs_.times.elements(range, chunk_->scratch);
     Timing& timing = chunk_->timing.emplace(context_, times, run_length_);
     if (!std::isfinite(timing.reach)) inputs_.times.require_finite(range.begin, times);
     return timing;
+  }
+
+  void order_by_value(Range slice, const Chunking& chunking) {
+    Team& team = context_.team();
+    if (inputs_.moves || run_length_ > 0 || inputs_.signals() == 0 ||
+        team.max(slice.size() > 2 * chunking.times ? 1 : 0) == 0)
+      return;
+    chunk_.reset();
+    order_.emplace(context_, inputs_.times, slice, chunking.times);
+    if (team.max(order_->pays() ? 1 : 0) == 0) return order_.reset();
+    order_->arrange(writes() ? inputs_.signals() : 0);
+  }
+
+  void write_in_given_order(Range slice, const Chunking& chunking) {
+    for (Index signal = 0; signal < inputs_.signals(); ++signal) {
+      in_rounds(context_, slice, chunking.times, [&](Range some) {
+        if (writes()) write_signal(signal, some, order_->restore(signal, some));
+      });
+    }
+    chunk_.reset();
+    order_.reset();
   }
 
   /// Each rank prices its first chunk of times with all the tones, and all the times with its own
@@ -220,6 +245,8 @@ class ToneJob final : public Job {
 
   /// Whether all ranks work on each chunk of times, and their sums are added.
   [[nodiscard]] bool merges() const { return split_ != Split::Times; }
+
+  [[nodiscard]] bool writes() const { return !merges() || context_.is_root(); }
 
   std::span<double> sum_own_stretch(Summer& summer, const Timing& timing, Range tones,
                                     Range signals) {
@@ -296,13 +323,21 @@ class ToneJob final : public Job {
 
   /// Signal s goes to place s × `stride` + `offset` on the output's leading axes.
   void write(std::span<const double> sums, Range times, Range signals, Index stride, Index offset) {
-    if (merges() && !context_.is_root()) return;
+    if (!writes()) return;
     for (Index signal = signals.begin; signal < signals.end; ++signal) {
-      const Index first = (signal * stride + offset) * inputs_.times.size() + times.begin;
       const auto values = sums.subspan((signal - signals.begin) * times.size(), times.size());
-      merges() ? context_.write("signal", first, values)
-               : write_together(context_, "signal", first, values);
+      if (order_) {
+        std::ranges::copy(values, order_->sums(signal, times).begin());
+      } else {
+        write_signal(signal * stride + offset, times, values);
+      }
     }
+  }
+
+  void write_signal(Index place, Range times, std::span<const double> values) {
+    const Index first = place * inputs_.times.size() + times.begin;
+    merges() ? context_.write("signal", first, values)
+             : write_together(context_, "signal", first, values);
   }
 
   void write_tones() {
@@ -327,6 +362,7 @@ class ToneJob final : public Job {
   Split split_ = Split::Tones;
   std::vector<double> merged_;
   std::optional<Chunk> chunk_;
+  std::optional<ValueOrder> order_;
 };
 
 }  // namespace

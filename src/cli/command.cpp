@@ -17,16 +17,30 @@ int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
   // Before MPI starts, which takes long enough for a signal to arrive.
   const auto is_checkpoint = [](std::string_view word) { return word.starts_with("--checkpoint"); };
   cli::handle_signals(std::any_of(argv, argv + argc, is_checkpoint));
-  const cli::Launch launch;
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  const auto parse = [&] {
+    return cli::parse_command_line(std::filesystem::path(argv[0]).filename(), words, jobs);
+  };
+  // Help needs no other task, and a mistake is reported below, once for all of them.
+  double rank_timeout = cli::kRankTimeout;
+  try {
+    const auto command = parse();
+    if (!command.text.empty()) {
+      if (cli::own_tasks().rank == 0) write_text(stdout, "standard output", command.text);
+      return 0;
+    }
+    if (command.common.has("rank-timeout"))
+      rank_timeout = static_cast<double>(command.common.get<Index>("rank-timeout"));
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  const cli::Launch launch(rank_timeout);
   Team team(launch.communicator());
   try {
     team.together([&] {
       cli::check_world(team.size());
-      const std::vector<std::string> words(argv + 1, argv + argc);
-      const auto command =
-          cli::parse_command_line(std::filesystem::path(argv[0]).filename(), words, jobs);
+      const auto command = parse();
       if (!command.text.empty()) {
-        if (team.is_root()) write_text(stdout, "standard output", command.text);
+        write_text(stdout, "standard output", command.text);
       } else if (command.tool != nullptr) {
         command.tool->run({command.program, jobs, command.arguments.resolve(command.spec->options),
                            command.rest, words},
@@ -37,7 +51,7 @@ int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
     });
   } catch (const Error& error) {
     cli::yield_to_signal();
-    if (team.is_root() && (team.size() > 1 || cli::launcher_rank() == 0)) {
+    if (team.is_root() && (team.size() > 1 || cli::own_tasks().rank == 0)) {
       const char* kind = error.status() == Status::Stopped ? "" : "error: ";
       std::cerr << fmt::format("shardrun: {}{}\n", kind, printable(error.what()));
     }

@@ -8,6 +8,9 @@
 
 namespace shardrun::cli {
 
+/// The default of --rank-timeout, in seconds.
+inline constexpr int kRankTimeout = 300;
+
 /// What the user asked for: a text to print, a tool, or a job to run.
 struct Command {
   std::string program;

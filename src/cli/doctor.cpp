@@ -14,6 +14,8 @@
 #include "runtime/gpu_module.hpp"
 #include "runtime/host.hpp"
 #include "runtime/placement.hpp"
+#include "shardrun/formula.hpp"
+#include "shardrun/random.hpp"
 #include "shardrun/simd.hpp"
 #include "shardrun/trial.hpp"
 
@@ -44,7 +46,8 @@ class Doctor {
       attempt("MPI collectives", "use the MPI that shardrun was built with, and check the network",
               [&] { try_mpi(); });
       for (const JobEntry& entry : call_.jobs) {
-        if (entry.generator.plan) attempt(entry.job.name, "", [&] { try_job(entry); });
+        if (entry.generator.plan || takes_plain_columns(entry))
+          attempt(entry.job.name, "", [&] { try_job(entry); });
       }
     }
     std::set<std::string> shown;
@@ -117,6 +120,7 @@ class Doctor {
            "ask for one kind of node, as with Slurm's --constraint");
     advise(placement.lacks_cores, fmt::format("{} has more threads than cores", host.name),
            "start fewer ranks there, or ask for more cores");
+    if (const std::string advice = binding_advice(); !advice.empty()) advice_ += advice + '\n';
     const int promised = slurm_cores_per_task();
     advise(promised > std::ssize(host.cores),
            fmt::format("Slurm promised {} cores for each task, and a rank has {}", promised,
@@ -175,12 +179,41 @@ class Doctor {
     }
   }
 
+  /// For a job without a generator: small whole numbers for each array that it requires.
+  static Arguments plain_columns(const JobSpec& job) {
+    Arguments arguments;
+    for (Index seed = 0; const Option& option : job.options) {
+      if (!option.required || option.kind != Kind::Array) continue;
+      arguments.set(option.name,
+                    formula_array<Index>(option.name, {10'000}, [seed = ++seed](Index i) {
+                      return 9 * Random(seed, 0, i).uniform() + 1;
+                    }));
+    }
+    return arguments;
+  }
+
+  bool takes_plain_columns(const JobEntry& entry) {
+    try {
+      MemoryOutputs outputs;
+      run_job(entry.job, plain_columns(entry.job), settings_, team_, outputs);
+    } catch (const Error& error) {
+      advise(error.status() == Status::BadInput,
+             fmt::format("{} was not checked, since it refuses plain columns ({})", entry.job.name,
+                         error.what()),
+             "give its JobEntry a generator of sample inputs");
+      return error.status() != Status::BadInput;
+    }
+    return true;
+  }
+
   /// Against the job's plain check, and then against one rank.
   void try_job(const JobEntry& entry) {
     Team alone;
     MemoryOutputs inputs;
-    run_job(entry.generator, small_sizes(entry.generator), {.threads = 1}, alone, inputs);
-    const Arguments arguments = follow_up(entry.generator, inputs);
+    if (entry.generator.plan)
+      run_job(entry.generator, small_sizes(entry.generator), {.threads = 1}, alone, inputs);
+    const Arguments arguments =
+        entry.generator.plan ? follow_up(entry.generator, inputs) : plain_columns(entry.job);
     Settings settings = settings_;
     settings.checks = kSamples;
     settings.finds_tolerance = true;

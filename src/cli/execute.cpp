@@ -1,8 +1,12 @@
 #include "cli/execute.hpp"
 
+#include <unistd.h>
+
+#include <algorithm>
 #include <filesystem>
 #include <memory>
 
+#include "cli/launch.hpp"
 #include "cli/result_folder.hpp"
 #include "cli/signals.hpp"
 #include "cli/terminal.hpp"
@@ -16,15 +20,41 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void store(const Job& job, const NpyOutputs& outputs, const fs::path& folder, bool as_csv) {
+using Fill = std::function<void(Table&)>;
+
+/// A long table may be stopped, and notices failed ranks.
+Fill polling(Context& context, Fill fill) {
+  struct Polling final : Table {
+    Polling(Context& given, Table& inner) : context(given), table(inner) {}
+    void header(const std::vector<std::string>& columns) override { table.header(columns); }
+    bool row(std::span<const Cell> cells) override {
+      if ((unpolled += std::ssize(cells)) > 4 * kKiB) {
+        unpolled = 0;
+        context.poll();
+      }
+      return table.row(cells);
+    }
+
+    Context& context;
+    Table& table;
+    Index unpolled = 0;
+  };
+  return [&context, fill = std::move(fill)](Table& table) {
+    Polling wrapped(context, table);
+    fill(wrapped);
+  };
+}
+
+void store(const Job& job, Context& context, const NpyOutputs& outputs, const fs::path& folder,
+           bool as_csv) {
   if (!job.table_name().empty() && (as_csv || job.table_is_needed())) {
     write_csv(folder / (job.table_name() + ".csv"),
-              [&](Table& table) { job.present(outputs, table); });
+              polling(context, [&](Table& table) { job.present(outputs, table); }));
   }
   if (!as_csv) return;
   for (const std::string& name : outputs.names()) {
     write_csv(folder / (name + ".csv"),
-              [&](Table& table) { tabulate(name, outputs.read(name), table); });
+              polling(context, [&](Table& table) { tabulate(name, outputs.read(name), table); }));
     fs::remove(outputs.path(name));
   }
 }
@@ -38,9 +68,10 @@ void require_flat(const NpyOutputs& outputs) {
   }
 }
 
-void print(const Job& job, const NpyOutputs& outputs, Terminal& terminal, bool as_csv) {
-  const auto show = [&](const std::function<void(Table&)>& fill) {
-    terminal.print(fill, as_csv ? ',' : '\t');
+void print(const Job& job, Context& context, const NpyOutputs& outputs, Terminal& terminal,
+           bool as_csv) {
+  const auto show = [&](const Fill& fill) {
+    terminal.print(polling(context, fill), as_csv ? ',' : '\t');
   };
   if (!job.table_name().empty()) return show([&](Table& table) { job.present(outputs, table); });
   for (const std::string& name : outputs.names()) {
@@ -70,21 +101,39 @@ void execute(const Command& command, Team& team) {
   if (stores && !settings.checkpoint.empty() && lies_within(settings.checkpoint, command.out())) {
     refuse("--checkpoint must be outside --out, which appears only at the end");
   }
+  if (!stores && !settings.checkpoint.empty() && own_tasks().launcher != Launcher::None) {
+    refuse(
+        "a launcher does not report errors in writing standard output, so the checkpoint could go "
+        "while the results are cut short; add --out");
+  }
+  const auto is_dash = [&](const Option& option) {
+    return option.takes_requests && command.arguments.holds<std::string>(option.name) &&
+           command.arguments.get<std::string>(option.name) == "-";
+  };
+  if (!team.is_root() && std::ranges::any_of(command.spec->options, is_dash))
+    discard_standard_input();
   ResultFolder folder(team, command.out(), command.common.flag("overwrite"), input_files(command));
   NpyOutputs outputs(folder.staging(), folder.is_shared());
-  settings.scratch = folder.scratch();
+  settings.scratch = spare_disk_folder() = folder.scratch();
   Terminal terminal(command.common.flag("quiet"));
   Report report = run_job(*command.spec, command.arguments, settings, team, outputs, &terminal,
-                          [&](const Job& job) {
+                          [&](const Job& job, Context& context) {
                             if (as_csv && command.generates()) require_flat(outputs);
-                            if (stores) return store(job, outputs, folder.staging(), as_csv);
-                            print(job, outputs, terminal, as_csv);
+                            if (stores)
+                              return store(job, context, outputs, folder.staging(), as_csv);
+                            print(job, context, outputs, terminal, as_csv);
                           });
+  if (stores && !as_csv && !team.is_root()) outputs.sync();
+  team.roll_call();
   if (!team.is_root()) return;
+  if (const std::string advice = binding_advice(); !advice.empty())
+    report.ranks.front().findings.notes.push_back(advice);
   if (stores) {
     for (const auto& [name, value] : command.common.values()) report.arguments.set(name, value);
+    folder.commit(report);
+  } else if (!settings.checkpoint.empty() && fsync(STDOUT_FILENO) != 0 && errno != EINVAL) {
     // The checkpoint may go only once the results are as safe as it is.
-    folder.commit(report, !settings.checkpoint.empty());
+    fail("cannot write standard output: {}", system_message());
   }
   if (!settings.checkpoint.empty()) remove_checkpoint(settings.checkpoint);
   terminal.summarise(report, command.out());

@@ -3,14 +3,16 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <termios.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <sstream>
 #include <string>
+#include <thread>
 
 #include "io/file.hpp"
 #include "runtime/host.hpp"
@@ -23,18 +25,22 @@ bool is_set(const char* name) {
   return std::getenv(name) != nullptr;
 }
 
-/// The first of these variables that is set, as a number.
-int number_from(std::initializer_list<const char*> names, int fallback) {
-  for (const char* name : names) {
-    if (const char* text = std::getenv(name))
-      return static_cast<int>(std::strtol(text, nullptr, 10));
-  }
-  return fallback;
+int ranks_on_host() {
+  const char* text = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : 0;
 }
 
-/// 0 if no launcher says.
-int launcher_size() {
-  return number_from({"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}, 0);
+/// MPI would try to reach the mpirun of an outer launch.
+void forget_outer_mpirun() {
+  std::vector<std::string> names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    for (const char* prefix :
+         {"OMPI_COMM_WORLD_", "OMPI_MCA_orte_", "OMPI_MCA_ess", "OMPI_MCA_pmix"}) {
+      if (text.starts_with(prefix)) names.emplace_back(text.substr(0, text.find('=')));
+    }
+  }
+  for (const std::string& name : names) unsetenv(name.c_str());
 }
 
 /// Unasked, mpirun binds each of one or two ranks to a single core, which starves their threads.
@@ -46,7 +52,7 @@ void undo_default_binding() {
     if (is_set(choice)) return;
   }
   const bool is_bound = is_set("OMPI_MCA_orte_bound_at_launch");
-  const pid_t mpirun = is_bound && launcher_size() <= 2 ? find_mpirun() : 0;
+  const pid_t mpirun = is_bound && own_tasks().count <= 2 ? find_mpirun() : 0;
   cpu_set_t cores;
   if (mpirun != 0 && sched_getaffinity(mpirun, sizeof(cores), &cores) == 0) {
     sched_setaffinity(0, sizeof(cores), &cores);
@@ -55,44 +61,54 @@ void undo_default_binding() {
 
 }  // namespace
 
-Launch::Launch() {
-  undo_default_binding();
-  const bool can_join = is_set("OMPI_COMM_WORLD_SIZE") || is_set("PMIX_RANK") || is_set("PMI_RANK");
-  if (!can_join || launcher_size() == 1) return;
-  if (number_from({"OMPI_COMM_WORLD_LOCAL_SIZE"}, -1) == launcher_size()) {
+Launch::Launch(double rank_timeout) {
+  const Tasks& tasks = own_tasks();
+  if (tasks.launcher == Launcher::OpenMpi) undo_default_binding();
+  if (!tasks.joins) return;
+  if (tasks.launcher == Launcher::Slurm && is_set("OMPI_COMM_WORLD_SIZE")) forget_outer_mpirun();
+  if (tasks.launcher == Launcher::OpenMpi && ranks_on_host() == tasks.count) {
     // One host needs no fabric, and probing for one is most of MPI's start-up time.
     setenv("OMPI_MCA_pml", "ob1", 0);
     setenv("OMPI_MCA_btl", "^ofi,openib,uct,usnic", 0);
   }
   // After a crash, Open MPI's own handler can hang, and the job with it.
   setenv("OMPI_MCA_opal_signal", "", 0);
+  watchdog_.emplace(rank_timeout);
   int provided = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
-  started_ = true;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  watchdog_->join_ring();
 }
 
 Launch::~Launch() {
-  if (started_) MPI_Finalize();
+  if (!watchdog_) return;
+  watchdog_->leave_ring();
+  MPI_Finalize();
 }
 
-pid_t find_mpirun() {
-  for (pid_t process = getppid(); process > 1;) {
-    std::error_code ignored;
-    const std::string folder = fmt::format("/proc/{}/", process);
-    const auto program = std::filesystem::read_symlink(folder + "exe", ignored).filename();
-    for (const char* known : {"mpirun", "orterun", "orted", "prterun", "prte", "prted"}) {
-      if (program == known) return process;
-    }
-    std::ifstream status(folder + "status");
-    for (std::string word; status >> word && word != "PPid:";) {
-    }
-    if (!(status >> process)) break;
-  }
-  return 0;
+std::string binding_advice() {
+  // Open MPI 5 does not tell a rank whether the user chose its binding, so that stays as it is.
+  const pid_t mpirun = is_set("PRTE_LAUNCHED") ? find_mpirun() : 0;
+  cpu_set_t own;
+  cpu_set_t all;
+  if (mpirun == 0 || sched_getaffinity(0, sizeof(own), &own) != 0 ||
+      sched_getaffinity(mpirun, sizeof(all), &all) != 0 ||
+      2 * CPU_COUNT(&own) * ranks_on_host() > CPU_COUNT(&all))
+    return "";
+  return fmt::format(
+      "mpirun bound this rank to {} of {} cores; give it --bind-to none to use them all",
+      CPU_COUNT(&own), CPU_COUNT(&all));
 }
 
-bool is_launched() {
-  return launcher_size() > 0;
+void discard_standard_input() {
+  std::thread([] {
+    std::array<char, 64 * kKiB> unused{};
+    while (read(STDIN_FILENO, unused.data(), unused.size()) > 0) {
+    }
+  }).detach();
+}
+
+std::string srun_with(const std::string& plugin) {
+  return fmt::format("srun --mpi={} --kill-on-bad-exit=1", plugin);
 }
 
 std::string own_path() {
@@ -102,7 +118,7 @@ std::string own_path() {
 void relaunch(int ranks, const std::vector<std::string>& words) {
   std::string line = "mpirun --oversubscribe --bind-to none";
   if (is_set("SLURM_JOB_ID")) {
-    line = kSrun;
+    line = srun_with(is_set("SLURM_MPI_TYPE") ? std::getenv("SLURM_MPI_TYPE") : "pmix");
     if (slurm_cores_per_task() > 0)
       line += fmt::format(" --cpus-per-task={}", slurm_cores_per_task());
     if (is_set("SLURM_GPUS_ON_NODE")) line += " --gpu-bind=none";
@@ -119,25 +135,23 @@ void relaunch(int ranks, const std::vector<std::string>& words) {
        all.front(), system_message());
 }
 
-int launcher_rank() {
-  return number_from({"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"},
-                     launcher_size() > 1 ? number_from({"SLURM_PROCID"}, 0) : 0);
-}
-
 void check_world(int world_size) {
-  if (launcher_size() != 0 && launcher_size() != world_size) {
+  const Tasks& tasks = own_tasks();
+  if (tasks.count > 0 ? tasks.count != world_size : tasks.are_several && world_size == 1) {
     refuse(
         "the launcher started {} tasks, but MPI sees {}; use `srun --mpi=pmix`, or the mpirun "
         "that shardrun was built with",
-        launcher_size(), world_size);
+        tasks.count > 0 ? std::to_string(tasks.count) : "its", world_size);
   }
 }
 
 std::optional<Screen> screen_of(int descriptor) {
   // mpirun gives its ranks a pseudo-terminal even when its own output goes to a file.
   std::string link = fmt::format("/proc/self/fd/{}", descriptor);
-  if (is_set("OMPI_COMM_WORLD_SIZE"))
+  if (own_tasks().launcher == Launcher::OpenMpi)
     link = fmt::format("/proc/{}/fd/{}", find_mpirun(), descriptor);
+  // So does `srun -u`, but only with --pty is it the task's controlling terminal.
+  if (own_tasks().launcher == Launcher::Slurm && tcgetsid(descriptor) < 0) return std::nullopt;
   std::error_code ignored;
   const std::string device = std::filesystem::read_symlink(link, ignored);
   if (!device.starts_with("/dev/pts/") && !device.starts_with("/dev/tty")) return std::nullopt;

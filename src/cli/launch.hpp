@@ -7,37 +7,37 @@
 #include <string>
 #include <vector>
 
+#include "cli/launcher.hpp"
+#include "cli/watchdog.hpp"
+
 namespace shardrun::cli {
 
 /// MPI, for as long as this lives. A lone process does without it, and starts sooner.
 class Launch {
  public:
-  Launch();
+  explicit Launch(double rank_timeout);
   ~Launch();
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
 
-  [[nodiscard]] MPI_Comm communicator() const { return started_ ? MPI_COMM_WORLD : MPI_COMM_NULL; }
+  [[nodiscard]] MPI_Comm communicator() const { return watchdog_ ? MPI_COMM_WORLD : MPI_COMM_NULL; }
 
  private:
-  bool started_ = false;
+  std::optional<Watchdog> watchdog_;
 };
 
-/// This process's rank by its launcher's account, known even if MPI does not start.
-int launcher_rank();
+/// Empty unless mpirun's binding leaves most of the host's cores idle.
+std::string binding_advice();
 
-/// Whether mpirun or srun started this process.
-bool is_launched();
-
-/// The nearest ancestor that is mpirun or its daemon; 0 if there is none.
-int find_mpirun();
+/// srun copies its input to every task, and stalls once one of them stops reading.
+void discard_standard_input();
 
 /// The full path of the running program.
 std::string own_path();
 
-/// Without PMIx the tasks would not join, and without the rest the others would wait for a dead
-/// one.
-inline constexpr const char* kSrun = "srun --mpi=pmix --kill-on-bad-exit=1";
+/// Without an MPI plugin the tasks would not join, and without the rest the others would wait for a
+/// dead one.
+std::string srun_with(const std::string& plugin);
 
 /// Replaces this process by a launcher that runs the program with these arguments: srun within a
 /// Slurm allocation, and otherwise mpirun.

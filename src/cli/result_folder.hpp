@@ -28,15 +28,15 @@ class ResultFolder {
   ResultFolder& operator=(const ResultFolder&) = delete;
 
   [[nodiscard]] const std::filesystem::path& staging() const { return staging_; }
-  /// Whether every rank sees it.
+  /// Whether every rank may write in it.
   [[nodiscard]] bool is_shared() const { return is_shared_; }
   /// For files that are not results; empty on a rank that cannot see it.
   [[nodiscard]] const std::string& scratch() const { return scratch_; }
 
   // For the root.
   void add(const std::string& name, const std::string& text) const;
-  /// Adds report.json first. With `syncs`, it waits until all is on the disk.
-  void commit(const Report& report, bool syncs = false);
+  /// Adds report.json first, and waits until all is on the disk. The other ranks must have synced.
+  void commit(const Report& report);
 
  private:
   ResultFolder(const std::string& target, bool overwrite);

@@ -171,7 +171,8 @@ void run_study(const ToolCall& call, Team& team) {
   if (job.common.has("out") || job.common.has("checkpoint") || job.common.get<Index>("repeat") > 1)
     refuse("give --out and --repeat to scale, before the --, and leave out --checkpoint");
   const int most = *counts.rbegin();
-  if (team.size() == 1 && most > 1 && !is_launched()) relaunch(most, call.words);
+  if (team.size() == 1 && most > 1 && own_tasks().launcher == Launcher::None)
+    relaunch(most, call.words);
   if (team.size() < most)
     refuse("--ranks goes up to {0}, and only {1} were started; start {0}", most, team.size());
   team.on_first(most, [&](Team& all) { Scaler(call, job, counts, all).measure(); });

@@ -12,7 +12,7 @@
 #include <sstream>
 #include <thread>
 
-#include "cli/launch.hpp"
+#include "cli/launcher.hpp"
 #include "io/text.hpp"
 
 namespace shardrun::cli {
@@ -27,6 +27,7 @@ struct Ending {
   std::atomic<int> settled_status = -1;
   std::atomic<bool> can_stop = false;
   std::atomic<bool> stop = false;
+  std::atomic<bool> is_interrupted = false;
   std::mutex mutex;
   std::string folder;
 };
@@ -38,7 +39,15 @@ Ending& ending() {
 
 /// A handler may do very little, so it wakes a thread for the rest.
 extern "C" void on_signal(int signal, siginfo_t* origin, void* /*context*/) {
-  if (ending().settled_status >= 0) _exit(ending().settled_status);
+  if (ending().settled_status >= 0) {
+    // To the launcher, leaving before MPI has ended is a failure, whatever the status.
+    if (signal == SIGUSR2) return;
+    _exit(ending().settled_status);
+  }
+  if (ending().can_stop && signal == SIGINT && !ending().is_interrupted.exchange(true)) {
+    ending().stop = true;
+    return;
+  }
   if (ending().can_stop && (signal == SIGUSR2 || signal == SIGTERM)) {
     ending().stop = true;
     if (signal == SIGUSR2 || ending().mpirun == 0 || origin->si_pid != ending().mpirun) return;
@@ -74,7 +83,7 @@ std::string file_mapped_at(const void* address) {
   ending().mutex.lock();
   // Of the ranks that get here, the one that takes the folder away speaks for all.
   const std::string taken = ending().folder + "-ended";
-  const bool speaks = ending().folder.empty() ? launcher_rank() == 0 || ending().fault != nullptr
+  const bool speaks = ending().folder.empty() ? own_tasks().rank == 0 || ending().fault != nullptr
                                               : rename(ending().folder.c_str(), taken.c_str()) == 0;
   if (speaks && ending().fault != nullptr) {
     fmt::print(stderr,
@@ -98,6 +107,7 @@ std::string file_mapped_at(const void* address) {
 
 void handle_signals(bool can_stop) {
   ending().can_stop = can_stop;
+  own_tasks();  // Before a signal's thread may need it.
   ending().mpirun = can_stop ? find_mpirun() : 0;
   sem_init(&ending().raised, 0, 0);
   std::thread(end_when_raised).detach();
@@ -116,7 +126,7 @@ void handle_signals(bool can_stop) {
 }
 
 void yield_to_signal() {
-  while (ending().signal != 0 && !ending().stop) pause();
+  while (ending().signal != 0 && (!ending().stop || ending().signal == SIGINT)) pause();
 }
 
 const std::atomic<bool>* stop_request() {
@@ -126,6 +136,12 @@ const std::atomic<bool>* stop_request() {
 int settle_status(int status) {
   ending().settled_status = status;
   return status;
+}
+
+void remove_unfinished_folder() {
+  const std::scoped_lock lock(ending().mutex);
+  std::error_code ignored;
+  std::filesystem::remove_all(ending().folder, ignored);
 }
 
 void remove_on_signal(const std::string& folder) {

@@ -6,7 +6,8 @@
 namespace shardrun::cli {
 
 /// From now on, a signal that ends the process first removes the unfinished folder and says why.
-/// But if the run `can_stop` at a checkpoint, SIGUSR2 and SIGTERM only raise `stop_request`.
+/// But if the run `can_stop` at a checkpoint, SIGUSR2, SIGTERM and the first SIGINT only raise
+/// `stop_request`.
 void handle_signals(bool can_stop);
 
 const std::atomic<bool>* stop_request();
@@ -20,5 +21,7 @@ int settle_status(int status);
 
 /// Names that folder; an empty path names none.
 void remove_on_signal(const std::string& folder);
+/// Removes it now, for a run that is being abandoned.
+void remove_unfinished_folder();
 
 }  // namespace shardrun::cli

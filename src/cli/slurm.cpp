@@ -128,10 +128,26 @@ std::string header_of(const Arguments& given, const std::string& name, bool requ
   return text;
 }
 
-constexpr const char* kRequeuing = R"(
+constexpr const char* kDemandingGpus =
+    R"(# Without its GPUs the job should fail, and not run slowly.
+[[ " $* " = *" --backend"* ]] || set -- "$@" --backend cuda
+)";
+
+constexpr const char* kRequeuing = R"sh(
+# In an array, the job's own number may stand for all of its tasks.
+job=$SLURM_JOB_ID
+[ -z "${{SLURM_ARRAY_TASK_ID:-}}" ] || job=${{SLURM_ARRAY_JOB_ID}}_$SLURM_ARRAY_TASK_ID
+folder= previous=
+for word in "$@"; do
+  if [ "$previous" = --checkpoint ] || [[ $word = --checkpoint=* ]]; then folder=${{word#--checkpoint=}}; fi
+  previous=$word
+done
+saved() {{ [ ! -f "$folder/shardrun-checkpoint" ] || cksum <"$folder/shardrun-checkpoint"; }}
+before=$(saved)
+
 # Slurm's warning reaches only this shell, which passes it on to the ranks.
 warned=
-trap 'warned=1; echo "The time limit is near: saving" >&2; scancel --signal=USR2 "$SLURM_JOB_ID" || true' USR2
+trap 'warned=1; echo "The time limit is near: saving" >&2; scancel --signal=USR2 "$job" || true' USR2
 {} &
 status=0
 wait $! || status=$?
@@ -141,10 +157,14 @@ if [ -n "$warned" ] && [ "$status" -gt 128 ]; then
 fi
 # 75 means saved. A rank that was slow to exit after that is killed.
 if [ "$status" = 75 ] || {{ [ -n "$warned" ] && [ "$status" -gt 128 ]; }}; then
-  scontrol requeue "$SLURM_JOB_ID"
+  if [ -n "$warned" ] && [ -n "$folder" ] && [ "$(saved)" = "$before" ]; then
+    echo "This run saved no new work before its time limit, so it is not requeued; raise --time" >&2
+    exit 1
+  fi
+  scontrol requeue "$job"
 fi
 exit "$status"
-)";
+)sh";
 
 void write_script(const ToolCall& call, Team& team) {
   const Arguments& given = call.arguments;
@@ -165,17 +185,24 @@ void write_script(const ToolCall& call, Team& team) {
       if (option.required && !command.arguments.has(option.name))
         refuse("the job needs --{} {}", option.name, option.value);
     }
+    if (saves && command.out().empty())
+      refuse("under a launcher, --checkpoint needs --out; add it");
     if (command.spec != nullptr) name += "-" + call.rest.front();
   }
 
-  std::string line =
-      fmt::format("{} --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"{} \\\n  {}", kSrun,
-                  layout_of(given).has_gpus ? " --gpu-bind=none" : "",
-                  shell_quoted(given.has("exec") ? given.get<std::string>("exec") : own_path()));
-  for (const std::string& word : call.rest) line += " " + shell_quoted(word);
-  if (forwards) line += " \"$@\"";
-  const std::string text = header_of(given, name, requeues) +
-                           (requeues ? fmt::format(kRequeuing, line) : "\n" + line + "\n");
+  std::string text = header_of(given, name, requeues) + "\n";
+  if (!call.rest.empty()) {
+    text += "set --";
+    for (const std::string& word : call.rest) text += " " + shell_quoted(word);
+    text += forwards ? " \"$@\"\n" : "\n";
+  }
+  const bool has_gpus = layout_of(given).has_gpus;
+  if (has_gpus) text += kDemandingGpus;
+  const std::string line = fmt::format(
+      "{} --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"{} \\\n  {} \"$@\"",
+      srun_with(shell_quoted(given.get<std::string>("mpi"))), has_gpus ? " --gpu-bind=none" : "",
+      shell_quoted(given.has("exec") ? given.get<std::string>("exec") : own_path()));
+  text += requeues ? fmt::format(kRequeuing, line) : line + "\n";
   if (team.is_root()) write_text(stdout, "standard output", text);
 }
 
@@ -183,32 +210,34 @@ void write_script(const ToolCall& call, Team& team) {
 
 Tool slurm_tool() {
   constexpr Index kMost = 1'000'000;
-  return {{"slurm",
-           "Print an sbatch script for the job after --, or for the script's own arguments",
-           {"shardrun slurm --gpus 8 --gpus-per-node 4 --time 2:00:00 -- search --gallery g.npy "
-            "--self \\\n"
-            "    --checkpoint saved --out found | sbatch"},
-           {count_option("gpus", "GPUs in all, with a rank for each (default: none)", "", 0, kMost),
-            count_option("gpus-per-node", "How many a node has (default: all on one node)", "", 1,
-                         kMost),
-            count_option("nodes", "Nodes (default: as few as hold the GPUs)", "", 1, kMost),
-            count_option("ranks-per-node", "Without GPUs (default: 1)", "", 1, kMost),
-            count_option("cpus-per-task", "Cores for each rank (default: 2 with a GPU, else 4)", "",
-                         1, kMost),
-            {"time", Kind::Text, "H:M:S", "The time limit"},
-            {"mem", Kind::Text, "SIZE", "Host memory on each node"},
-            {"partition", Kind::Text, "NAME", "The partition"},
-            {"account", Kind::Text, "NAME", "The account to charge"},
-            {"module", Kind::Texts, "NAME", "An environment module to load; repeat it for each"},
-            {"sbatch", Kind::Texts, "LINE",
-             "A further #SBATCH line, such as --qos=long; repeat it for each"},
-            {"exec", Kind::Text, "PROGRAM", "Run this in place of shardrun"},
-            {"requeue", Kind::Flag, "",
-             "Save and requeue before the time limit (default: if the job has --checkpoint)"},
-            count_option("warning",
-                         "Seconds before the limit to save (default: a twentieth of it, 30 to 300)",
-                         "", 1, 65535)}},
-          write_script};
+  return {
+      {"slurm",
+       "Print an sbatch script for the job after --, or for the script's own arguments",
+       {"shardrun slurm --gpus 8 --gpus-per-node 4 --time 2:00:00 -- search --gallery g.npy "
+        "--self \\\n"
+        "    --checkpoint saved --out found | sbatch"},
+       {count_option("gpus", "GPUs in all, with a rank for each (default: none)", "", 0, kMost),
+        count_option("gpus-per-node", "How many a node has (default: all on one node)", "", 1,
+                     kMost),
+        count_option("nodes", "Nodes (default: as few as hold the GPUs)", "", 1, kMost),
+        count_option("ranks-per-node", "Without GPUs (default: 1)", "", 1, kMost),
+        count_option("cpus-per-task", "Cores for each rank (default: 2 with a GPU, else 4)", "", 1,
+                     kMost),
+        {"time", Kind::Text, "H:M:S", "The time limit"},
+        {"mem", Kind::Text, "SIZE", "Host memory on each node"},
+        {"partition", Kind::Text, "NAME", "The partition"},
+        {"account", Kind::Text, "NAME", "The account to charge"},
+        {"module", Kind::Texts, "NAME", "An environment module to load; repeat it for each"},
+        {"sbatch", Kind::Texts, "LINE",
+         "A further #SBATCH line, such as --qos=long; repeat it for each"},
+        {"mpi", Kind::Text, "PLUGIN", "The MPI plugin for srun, from `srun --mpi=list`", "pmix"},
+        {"exec", Kind::Text, "PROGRAM", "Run this in place of shardrun"},
+        {"requeue", Kind::Flag, "",
+         "Save and requeue before the time limit (default: if the job has --checkpoint)"},
+        count_option("warning",
+                     "Seconds before the limit to save (default: a twentieth of it, 30 to 300)", "",
+                     1, 65535)}},
+      write_script};
 }
 
 }  // namespace shardrun::cli

@@ -25,7 +25,7 @@ std::string counted(std::size_t count, const char* noun) {
 void Terminal::progress(const std::string& stage, double fraction) {
   constexpr int kWidth = 24;
   const double now = watch_.seconds();
-  if (stage != stage_) stage_start_ = now;
+  if (stage != stage_) stage_start_ = {now, fraction};
   stage_ = stage;
   if (quiet_ || now < next_progress_) return;
   static const bool on_screen = screen_of(STDERR_FILENO).has_value();
@@ -34,10 +34,15 @@ void Terminal::progress(const std::string& stage, double fraction) {
   std::string bar = fmt::format("{} [{:<{}}] {:3.0f}%", stage,
                                 std::string(static_cast<std::size_t>(fraction * kWidth), '#'),
                                 kWidth, 100 * fraction);
-  if (fraction > 0.01)
-    bar += fmt::format(", {:.0f} s left", (now - stage_start_) * (1 / fraction - 1));
+  if (const double gained = fraction - stage_start_.fraction; gained > 0.01)
+    bar += fmt::format(", {:.0f} s left", (now - stage_start_.seconds) * (1 - fraction) / gained);
   std::cerr << (on_screen ? "\r" + bar + "\033[K" : bar + "\n");
   bar_shown_ = on_screen;
+}
+
+void Terminal::note(const std::string& line) {
+  clear_progress();
+  if (!quiet_) std::cerr << printable(line) + '\n';
 }
 
 void Terminal::clear_progress() {
@@ -48,7 +53,12 @@ void Terminal::clear_progress() {
 std::optional<std::string> Terminal::next_request() {
   clear_progress();
   std::string line;
-  if (!std::getline(std::cin, line)) return std::nullopt;
+  std::streambuf& input = *std::cin.rdbuf();
+  if (input.sgetc() == EOF) return std::nullopt;
+  // One letter past the limit shows that the line is too long.
+  for (int letter = 0; (letter = input.sbumpc()) != EOF && letter != '\n';) {
+    if (std::ssize(line) <= kLongestRequest) line.push_back(static_cast<char>(letter));
+  }
   next_progress_ = watch_.seconds() + 1;
   return line;
 }

@@ -18,6 +18,7 @@ class Terminal final : public Console {
   ~Terminal() override { clear_progress(); }
 
   void progress(const std::string& stage, double fraction) override;
+  void note(const std::string& line) override;
   std::optional<std::string> next_request() override;
   void reply(const std::string& line) override;
 
@@ -33,7 +34,10 @@ class Terminal final : public Console {
   Stopwatch watch_;
   double next_progress_ = 1;
   std::string stage_;
-  double stage_start_ = 0;
+  struct {
+    double seconds;
+    double fraction;
+  } stage_start_{};
 };
 
 }  // namespace shardrun::cli

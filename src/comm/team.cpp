@@ -6,6 +6,7 @@
 #include <numeric>
 #include <thread>
 
+#include "comm/mpi_turn.hpp"
 #include "shardrun/blocks.hpp"
 
 namespace shardrun {
@@ -32,7 +33,7 @@ void sleep_until_done(MPI_Request& request) {
   using namespace std::chrono_literals;
   const auto start = std::chrono::steady_clock::now();
   for (int done = 0;;) {
-    MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+    in_turn(MPI_Test, &request, &done, MPI_STATUS_IGNORE);
     if (done != 0) return;
     const auto waited = std::chrono::steady_clock::now() - start;
     if (waited < 1ms) {
@@ -46,7 +47,8 @@ void sleep_until_done(MPI_Request& request) {
 /// For transfers, which need both ends awake; it yields in case they share a core.
 void wait_for_all(std::vector<MPI_Request>& requests) {
   for (int done = 0; done == 0; std::this_thread::yield()) {
-    MPI_Testall(static_cast<int>(requests.size()), requests.data(), &done, MPI_STATUSES_IGNORE);
+    in_turn(MPI_Testall, static_cast<int>(requests.size()), requests.data(), &done,
+            MPI_STATUSES_IGNORE);
   }
   requests.clear();
 }
@@ -61,7 +63,7 @@ void for_messages(std::span<Byte> bytes, const Start& start) {
 void broadcast_from(int sender, std::span<std::byte> bytes, MPI_Comm communicator) {
   std::vector<MPI_Request> requests;
   for_messages(bytes, [&](std::byte* data, int count) {
-    MPI_Ibcast(data, count, MPI_BYTE, sender, communicator, &requests.emplace_back());
+    in_turn(MPI_Ibcast, data, count, MPI_BYTE, sender, communicator, &requests.emplace_back());
   });
   wait_for_all(requests);
 }
@@ -76,7 +78,7 @@ void broadcast_from(int sender, std::string& text, MPI_Comm communicator) {
 template <class T>
 T all_reduce(T value, MPI_Datatype type, MPI_Op operation, MPI_Comm communicator) {
   std::vector<MPI_Request> request(1);
-  MPI_Iallreduce(MPI_IN_PLACE, &value, 1, type, operation, communicator, request.data());
+  in_turn(MPI_Iallreduce, MPI_IN_PLACE, &value, 1, type, operation, communicator, request.data());
   sleep_until_done(request.front());
   return value;
 }
@@ -85,14 +87,14 @@ T all_reduce(T value, MPI_Datatype type, MPI_Op operation, MPI_Comm communicator
 
 Team::Team(MPI_Comm communicator) {
   if (communicator == MPI_COMM_NULL) return;
-  MPI_Comm_dup(communicator, &communicator_);
-  MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_ARE_FATAL);
-  MPI_Comm_rank(communicator_, &rank_);
-  MPI_Comm_size(communicator_, &size_);
+  in_turn(MPI_Comm_dup, communicator, &communicator_);
+  in_turn(MPI_Comm_set_errhandler, communicator_, MPI_ERRORS_ARE_FATAL);
+  in_turn(MPI_Comm_rank, communicator_, &rank_);
+  in_turn(MPI_Comm_size, communicator_, &size_);
 }
 
 Team::~Team() {
-  if (communicator_ != MPI_COMM_NULL) MPI_Comm_free(&communicator_);
+  if (communicator_ != MPI_COMM_NULL) in_turn(MPI_Comm_free, &communicator_);
 }
 
 Team::Timer::Timer(Team& team) : team_(team) {
@@ -109,11 +111,11 @@ void Team::on_first(int count, const std::function<void(Team&)>& work) {
   if (count == size_) return together([&] { work(*this); });
   roll_call();
   MPI_Comm part = MPI_COMM_NULL;
-  MPI_Comm_split(communicator_, rank_ < count ? 0 : MPI_UNDEFINED, rank_, &part);
+  in_turn(MPI_Comm_split, communicator_, rank_ < count ? 0 : MPI_UNDEFINED, rank_, &part);
   together([&] {
     if (part == MPI_COMM_NULL) return;
     Team some(part);
-    MPI_Comm_free(&part);
+    in_turn(MPI_Comm_free, &part);
     some.together([&] { work(some); });
   });
 }
@@ -141,7 +143,7 @@ void Team::together(const std::function<void()>& work) {
 void Team::poll() {
   if (size_ == 1) return;
   int raised = 0;
-  MPI_Iprobe(MPI_ANY_SOURCE, kAlarmTag, communicator_, &raised, MPI_STATUS_IGNORE);
+  in_turn(MPI_Iprobe, MPI_ANY_SOURCE, kAlarmTag, communicator_, &raised, MPI_STATUS_IGNORE);
   if (raised != 0) throw Alarm{};
 }
 
@@ -158,15 +160,16 @@ void Team::answer_roll_call(const Error* own) {
   }
   std::vector<MPI_Request> alarms;
   for (int other = 0; failed && other < size_; ++other) {
-    MPI_Isend(nullptr, 0, MPI_BYTE, other, kAlarmTag, communicator_, &alarms.emplace_back());
+    in_turn(MPI_Isend, nullptr, 0, MPI_BYTE, other, kAlarmTag, communicator_,
+            &alarms.emplace_back());
   }
   const int first = all_reduce(failed ? rank_ : size_, MPI_INT, MPI_MIN, communicator_);
   if (first == size_) return;
 
   // Take every alarm, so that the team can run another job.
   for (int left = all_reduce(failed ? 1 : 0, MPI_INT, MPI_SUM, communicator_); left > 0; --left) {
-    MPI_Irecv(nullptr, 0, MPI_BYTE, MPI_ANY_SOURCE, kAlarmTag, communicator_,
-              &alarms.emplace_back());
+    in_turn(MPI_Irecv, nullptr, 0, MPI_BYTE, MPI_ANY_SOURCE, kAlarmTag, communicator_,
+            &alarms.emplace_back());
   }
   wait_for_all(alarms);
   all_reduce(0, MPI_INT, MPI_SUM, communicator_);
@@ -204,9 +207,8 @@ void Team::sum(std::span<double> values) {
   for_pieces({0, std::ssize(values)}, 64 * kKiB, [&](Range piece) {
     double* data = &values[piece.begin];
     std::vector<MPI_Request> request(1);
-    MPI_Ireduce(is_root() ? MPI_IN_PLACE : data, is_root() ? data : nullptr,
-                static_cast<int>(piece.size()), MPI_DOUBLE, MPI_SUM, 0, communicator_,
-                request.data());
+    in_turn(MPI_Ireduce, is_root() ? MPI_IN_PLACE : data, is_root() ? data : nullptr,
+            static_cast<int>(piece.size()), MPI_DOUBLE, MPI_SUM, 0, communicator_, request.data());
     wait_for_all(request);
   });
 }
@@ -220,11 +222,12 @@ void Team::transfer_bytes(std::span<const std::byte> bytes, int to, const std::v
   std::vector<std::uint64_t> lengths(from.size());
   std::vector<MPI_Request> requests;
   if (to != kNobody) {
-    MPI_Isend(&length, 1, MPI_UINT64_T, to, kDataTag, communicator_, &requests.emplace_back());
+    in_turn(MPI_Isend, &length, 1, MPI_UINT64_T, to, kDataTag, communicator_,
+            &requests.emplace_back());
   }
   for (std::size_t i = 0; i < from.size(); ++i) {
-    MPI_Irecv(&lengths[i], 1, MPI_UINT64_T, from[i], kDataTag, communicator_,
-              &requests.emplace_back());
+    in_turn(MPI_Irecv, &lengths[i], 1, MPI_UINT64_T, from[i], kDataTag, communicator_,
+            &requests.emplace_back());
   }
   wait_for_all(requests);
 
@@ -233,11 +236,13 @@ void Team::transfer_bytes(std::span<const std::byte> bytes, int to, const std::v
   roll_call();  // An allocation may have failed.
 
   for_messages(to == kNobody ? bytes.first(0) : bytes, [&](const std::byte* data, int count) {
-    MPI_Isend(data, count, MPI_BYTE, to, kDataTag, communicator_, &requests.emplace_back());
+    in_turn(MPI_Isend, data, count, MPI_BYTE, to, kDataTag, communicator_,
+            &requests.emplace_back());
   });
   for (std::size_t i = 0; i < from.size(); ++i) {
     for_messages(buffers[i], [&](std::byte* data, int count) {
-      MPI_Irecv(data, count, MPI_BYTE, from[i], kDataTag, communicator_, &requests.emplace_back());
+      in_turn(MPI_Irecv, data, count, MPI_BYTE, from[i], kDataTag, communicator_,
+              &requests.emplace_back());
     });
   }
   wait_for_all(requests);

@@ -126,18 +126,21 @@ Array open_stored(const std::string& path, const std::string& place, const Objec
   Layout layout = Layout::packed(dtype, shape);
   layout.swapped = swapped;
   Index chunk_rows = 1;
+  Index page_bytes = kPageBytes;
   if (storage == H5D_CHUNKED) {
     checked(H5Pget_chunk(creation, axes, lengths.data()), name);
     const Shape chunk(lengths.begin(), lengths.begin() + axes);
     if (auto chunks = find_chunks(name, dataset.id, mapping, layout, chunk))
       return chunked_array(name, layout, chunk, std::move(chunks));
     chunk_rows = chunk.front();
+    // HDF5 takes some kilobytes for each chunk in one read.
+    page_bytes = std::min(page_bytes, 256 * element_count(chunk) * dtype.bytes);
   }
   const Index rows = shape.empty() ? 1 : shape.front();
   const Index row_bytes = bytes / rows;
   // The file is opened anew for each page, so that many files need few descriptors.
   const auto pages =
-      Pages::even(mapping, rows, round_up(ceil_div(kPageBytes, row_bytes), chunk_rows), row_bytes,
+      Pages::even(mapping, rows, round_up(ceil_div(page_bytes, row_bytes), chunk_rows), row_bytes,
                   [=](Index /*page*/, Range some, const Store& store) {
                     read_rows(path, place, shape, some,
                               store.reserve({some.begin * row_bytes, some.end * row_bytes}));

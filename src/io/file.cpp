@@ -2,8 +2,10 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <array>
@@ -33,13 +35,25 @@ std::string beside_library(const char* name) {
   return std::filesystem::path(library.dli_fname).replace_filename(name);
 }
 
-void sync_to_disk(const std::string& path) {
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  // Some file systems cannot do it for a folder, and some folders may be written but not read.
-  const bool is_done = descriptor < 0 ? errno == EACCES : fsync(descriptor) == 0 || errno == EINVAL;
-  const std::string cause = system_message();
-  if (descriptor >= 0) ::close(descriptor);
-  if (!is_done) fail("cannot write {}: {}", path, cause);
+bool is_in_memory(const std::string& folder) {
+  struct statfs system{};
+  return statfs(folder.c_str(), &system) == 0 &&
+         (system.f_type == TMPFS_MAGIC || system.f_type == RAMFS_MAGIC);
+}
+
+std::string& spare_disk_folder() {
+  static std::string folder;
+  return folder;
+}
+
+std::string temporary_folder() {
+  const char* given = std::getenv("TMPDIR");
+  std::string chosen = given != nullptr && *given != '\0' ? given : "/tmp";
+  if (!is_in_memory(chosen)) return chosen;
+  for (const std::string& other : {std::string("/var/tmp"), spare_disk_folder()}) {
+    if (access(other.c_str(), W_OK) == 0 && !is_in_memory(other)) return other;
+  }
+  return chosen;
 }
 
 File File::for_reading(const std::string& path) {
@@ -62,8 +76,7 @@ File File::for_writing(const std::string& path) {
 }
 
 File File::temporary(const std::string& folder) {
-  const char* chosen = folder.empty() ? std::getenv("TMPDIR") : folder.c_str();
-  const std::string parent = chosen != nullptr && *chosen != '\0' ? chosen : "/tmp";
+  const std::string parent = folder.empty() || is_in_memory(folder) ? temporary_folder() : folder;
   std::string path = parent + "/shardrun-XXXXXX";
   File file(mkostemp(path.data(), O_CLOEXEC), "a temporary file in " + parent);
   if (file.descriptor_ < 0) {
@@ -96,6 +109,13 @@ void File::write(Index offset, std::span<const std::byte> bytes) const {
     offset += written;
     bytes = bytes.subspan(written);
   }
+}
+
+void File::reserve(Index offset, Index length) const {
+  errno = length > 0 ? posix_fallocate(descriptor_, offset, length) : 0;
+  if (errno != 0)
+    fail("cannot write {}: {}; free some space, or set TMPDIR to a larger disk", name_,
+         system_message());
 }
 
 void File::close() {
@@ -150,6 +170,12 @@ SpillFile::~SpillFile() = default;
 void SpillFile::append(std::span<const std::byte> bytes) {
   file_->write(size_, bytes);
   size_ += std::ssize(bytes);
+}
+
+std::byte* SpillFile::reserve(Index bytes) {
+  file_->reserve(0, size_ = bytes);
+  mapping_ = std::make_unique<Mapping>(*file_, size_, 0, true);
+  return mapping_->writable();
 }
 
 std::span<const std::byte> SpillFile::contents() {

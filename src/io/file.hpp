@@ -20,8 +20,12 @@ std::string host_name();
 /// The path of a module that is installed in libshardrun's own folder.
 std::string beside_library(const char* name);
 
-/// Waits until a file or folder would outlast a crash of the machine.
-void sync_to_disk(const std::string& path);
+/// Whether the folder's files take memory, as on tmpfs.
+bool is_in_memory(const std::string& folder);
+/// TMPDIR, unless that would take memory past the cap and there is a disk to use instead.
+std::string temporary_folder();
+/// The last such disk to try. The command sets it before a run.
+std::string& spare_disk_folder();
 
 class File {
  public:
@@ -29,7 +33,7 @@ class File {
   static File for_reading(const std::string& path);
   /// Creates the file if need be, and keeps what it holds.
   static File for_writing(const std::string& path);
-  /// A nameless file in `folder`, or in the system's temporary folder if that is empty.
+  /// A nameless file in `folder`, or in the temporary folder if that is empty or in memory.
   static File temporary(const std::string& folder);
 
   File(File&& other) noexcept;
@@ -40,6 +44,8 @@ class File {
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] Index size() const;
   void write(Index offset, std::span<const std::byte> bytes) const;
+  /// Takes the space now, so that writing through a mapping cannot find the disk full.
+  void reserve(Index offset, Index length) const;
   /// Reports the write errors that a network file system holds back until now.
   void close();
 

@@ -4,6 +4,7 @@
 
 #include "io/file.hpp"
 #include "io/npy.hpp"
+#include "io/shared_files.hpp"
 
 namespace shardrun {
 
@@ -26,9 +27,13 @@ std::string NpyOutputs::path(const std::string& name) const {
   return folder_ + "/" + name + ".npy";
 }
 
-/// Closing after each write makes it visible to other hosts on NFS, and surfaces its errors.
-void NpyOutputs::write_at(const std::string& name, Index offset,
-                          std::span<const std::byte> bytes) const {
+void NpyOutputs::sync() const {
+  for (const std::string& name : written_) sync_to_disk(path(name));
+}
+
+/// Closing after each write surfaces the errors that a network file system holds back.
+void NpyOutputs::write_at(const std::string& name, Index offset, std::span<const std::byte> bytes) {
+  written_.insert(name);
   File file = File::for_writing(path(name));
   file.write(offset, bytes);
   file.close();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -20,13 +21,16 @@ class NpyOutputs final : public Outputs {
   [[nodiscard]] std::string path(const std::string& name) const;
   /// In the order of their first declaration.
   [[nodiscard]] const std::vector<std::string>& names() const { return names_; }
+  /// Puts what this rank has written on the disk.
+  void sync() const;
 
  private:
-  void write_at(const std::string& name, Index offset, std::span<const std::byte> bytes) const;
+  void write_at(const std::string& name, Index offset, std::span<const std::byte> bytes);
 
   std::string folder_;
   bool shared_;
   std::vector<std::string> names_;
+  std::set<std::string> written_;
 };
 
 }  // namespace shardrun

@@ -11,7 +11,7 @@
 namespace shardrun {
 namespace {
 
-constexpr std::uint64_t kVersion = 1;
+constexpr std::uint64_t kVersion = 2;
 /// "SHARDRUN", and the version.
 constexpr std::array<std::uint64_t, 2> kStart{0x4E55524452414853, kVersion};
 /// Records start at multiples of this, so their data can be read in place.
@@ -78,9 +78,10 @@ std::vector<Record> read_records(const std::string& path, std::span<const std::b
   std::array<std::uint64_t, 2> start{};
   std::memcpy(start.data(), take(sizeof(start)).data(), sizeof(start));
   if (start[0] != kStart[0]) damaged();
-  if (start[1] != kVersion) {
+  if (start[1] < 1 || start[1] > kVersion) {
     refuse(
-        "{} is a checkpoint of version {}, and this release reads {}; resume with the release that "
+        "{} is a checkpoint of version {}, and this release reads up to {}; resume with the "
+        "release that "
         "wrote it",
         path, start[1], kVersion);
   }

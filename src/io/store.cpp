@@ -40,10 +40,7 @@ Store::~Store() {
 }
 
 std::byte* Store::reserve(Range bytes) const {
-  errno = posix_fallocate(file_->descriptor(), start_ + bytes.begin, bytes.size());
-  if (errno != 0)
-    fail("cannot write {}: {}; free some space, or set TMPDIR to a larger disk", file_->name(),
-         system_message());
+  file_->reserve(start_ + bytes.begin, bytes.size());
   // One call costs less than a fault on each page. Old kernels lack it, which does no harm.
   constexpr int kPopulateWrite = 23;
   const Index first = bytes.begin / kLargestPage * kLargestPage;

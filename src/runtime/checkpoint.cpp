@@ -1,11 +1,12 @@
 #include "runtime/checkpoint.hpp"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <filesystem>
+#include <fstream>
+#include <random>
 
+#include "io/shared_files.hpp"
 #include "io/text.hpp"
 
 namespace shardrun {
@@ -17,6 +18,15 @@ namespace fs = std::filesystem;
 constexpr std::string_view kFilePrefix = "shardrun-checkpoint";
 constexpr std::string_view kStatePrefix = "state ";
 constexpr std::string_view kLogPrefix = "log ";
+/// The record's number is the type, and its data the shape.
+constexpr std::string_view kDeclarePrefix = "declare ";
+/// It holds the job's method, and then a zero.
+constexpr const char* kFinishedState = "finished";
+
+/// What the ranks agree to do next. The largest wish wins.
+constexpr double kSave = 1;
+constexpr double kStop = 2;
+constexpr double kLeave = 3;
 
 std::string file_name(std::string_view suffix) {
   return fmt::format("{}{}", kFilePrefix, suffix);
@@ -31,10 +41,13 @@ std::string log_name(Index attempt, std::size_t rank) {
 Checkpoint::Checkpoint(Context& context, const Settings& settings, std::string fingerprint)
     : context_(context), settings_(settings), fingerprint_(std::move(fingerprint)) {
   Team& team = context.team();
-  if (team.is_root()) {
-    lock_folder();
-    if (fs::exists(path(file_name("")))) restore();
-  }
+  if (team.is_root()) lock_folder();
+  require_shared();
+  if (team.is_root() && has_checkpoint(settings.checkpoint)) restore();
+  auto& method = context.state<char>(kFinishedState);
+  team.broadcast(method);
+  was_finished_ = !method.empty();
+  if (was_finished_) context.findings().method = method.data();
   attempt_ = static_cast<Index>(team.max(static_cast<double>(attempt_)));
   was_resumed_ = attempt_ > 0;
   if (!was_resumed_) save();
@@ -47,10 +60,27 @@ void Checkpoint::lock_folder() {
     refuse("cannot write in --checkpoint {}; choose another folder", settings_.checkpoint);
   }
   lock_.emplace(File::for_writing(path(file_name(".lock"))));
-  // Some cluster file systems have no locks, and say so by another error.
-  if (flock(lock_->descriptor(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+  if (try_lock(*lock_) == Lock::HeldElsewhere) {
     refuse("another run is using --checkpoint {}; wait for it, or choose another folder",
            settings_.checkpoint);
+  }
+}
+
+/// A host's own disk may have a folder of the same name, so the others must read the root's token.
+void Checkpoint::require_shared() {
+  Team& team = context_.team();
+  if (team.size() == 1) return;
+  std::string token = fmt::format("{:010}\n", std::random_device()());
+  if (team.is_root()) {
+    lock_->write(0, std::as_bytes(std::span(token)));
+    fsync(lock_->descriptor());
+  }
+  team.broadcast(token);
+  std::string seen;
+  std::getline(std::ifstream(path(file_name(".lock"))), seen);
+  if (seen + '\n' != token) {
+    refuse("rank {} on {} does not see the first rank's --checkpoint {}; use a shared file system",
+           team.rank(), host_name(), settings_.checkpoint);
   }
 }
 
@@ -85,6 +115,12 @@ void Checkpoint::restore() {
         context_.write(record.name.substr(std::string_view(kOutputPrefix).size()), record.number,
                        record.data);
         context_.poll();
+      } else if (record.name.starts_with(kDeclarePrefix)) {
+        const auto* lengths = reinterpret_cast<const Index*>(record.data.data());
+        context_.declare(
+            record.name.substr(kDeclarePrefix.size()),
+            {static_cast<char>(record.number % 256), static_cast<int>(record.number / 256)},
+            Shape(lengths, lengths + record.data.size() / sizeof(Index)));
       } else {
         earlier_records_.push_back(std::move(record));
       }
@@ -104,6 +140,11 @@ void Checkpoint::require_same_run(std::string_view saved) const {
           settings_.checkpoint, then, now);
     }
   }
+}
+
+void Checkpoint::declare(const std::string& name, DType dtype, const Shape& shape) {
+  log({std::string(kDeclarePrefix) + name, dtype.kind + Index{256} * dtype.bytes,
+       std::as_bytes(std::span(shape))});
 }
 
 void Checkpoint::log(const Record& record) {
@@ -130,6 +171,7 @@ void Checkpoint::save() {
     }
     const std::string draft = path(file_name(".new"));
     RecordWriter manifest(draft);
+    context_.save_progress();
     for (const Log& log : logs)
       manifest.append({std::string(kLogPrefix) + log.name, log.length, {}});
     context_.run_state().for_each([&](const std::string& name, RunState::Bytes bytes) {
@@ -145,8 +187,6 @@ void Checkpoint::save() {
 }
 
 void Checkpoint::pause() {
-  constexpr double kSave = 1;
-  constexpr double kStop = 2;
   const bool is_due = context_.is_root() && since_save_.seconds() >= settings_.checkpoint_every;
   const bool stops = settings_.stop != nullptr && *settings_.stop;
   const double wish = context_.team().max(stops ? kStop : (is_due ? kSave : 0));
@@ -154,8 +194,32 @@ void Checkpoint::pause() {
   if (wish == kStop) throw_stopped(settings_.checkpoint);
 }
 
+void Checkpoint::while_finishing(const std::function<void()>& work) {
+  const auto goes_on = [&](bool is_done) {
+    const bool stops = settings_.stop != nullptr && *settings_.stop;
+    const double wish = context_.team().max(is_done ? kLeave : (stops ? kStop : 0));
+    if (wish != kStop) return wish != kLeave;
+    const std::string& method = context_.findings().method;
+    context_.state<char>(kFinishedState).assign(method.c_str(), method.c_str() + method.size() + 1);
+    if (!was_finished_) save();
+    throw_stopped(settings_.checkpoint);
+  };
+  if (context_.is_root()) {
+    context_.set_interruption([&] { goes_on(false); });
+    work();
+    context_.set_interruption({});
+  }
+  while (goes_on(context_.is_root())) {
+  }
+}
+
+bool has_checkpoint(const std::string& folder) {
+  std::error_code ignored;
+  return fs::exists(fs::path(folder) / kFilePrefix, ignored);
+}
+
 void throw_stopped(const std::string& folder) {
-  if (!fs::exists(fs::path(folder) / kFilePrefix))
+  if (!has_checkpoint(folder))
     throw Error(Status::Stopped,
                 "stopped before there was any work to save; run the same command again");
   throw Error(

@@ -2,6 +2,7 @@
 
 #include <omp.h>
 
+#include <algorithm>
 #include <exception>
 #include <mutex>
 
@@ -63,7 +64,13 @@ void Context::parallel(Range range, Index step, int workers,
 void Context::begin_stage(std::string name, double work) {
   stage_ = std::move(name);
   work_ = work;
-  done_ = 0;
+  const bool resumes = checkpoint_ != nullptr && std::ranges::equal(state<char>("stage"), stage_);
+  done_ = resumes && !state<double>("progress").empty() ? work * state<double>("progress")[0] : 0;
+}
+
+void Context::save_progress() {
+  state<char>("stage").assign(stage_.begin(), stage_.end());
+  state<double>("progress") = {work_ > 0 ? done_ / work_ : 0};
 }
 
 void Context::poll() {
@@ -79,6 +86,7 @@ void Context::declare(const std::string& name, DType dtype, const Shape& shape) 
   if (!is_root()) return;
   const Stopwatch watch;
   outputs_.declare(name, dtype, shape);
+  if (checkpoint_ != nullptr) checkpoint_->declare(name, dtype, shape);
   write_seconds_ += watch.seconds();
 }
 

@@ -64,11 +64,11 @@ void apply_process_limits(Host& host) {
     // Threads' stacks count against these too.
     host.own_memory = std::min(host.own_memory, std::max<Index>(left / 2, 0));
   }
-  if (const Index granted = number_in("SLURM_MEM_PER_NODE") * kMiB; granted > 0)
-    host.free_memory = std::min(host.free_memory, granted);
-  if (const Index granted = number_in("SLURM_MEM_PER_CPU") * number_in("SLURM_CPUS_ON_NODE") * kMiB;
-      granted > 0)
-    host.free_memory = std::min(host.free_memory, granted);
+  for (const Index granted : {number_in("SLURM_MEM_PER_NODE"),
+                              number_in("SLURM_MEM_PER_CPU") * number_in("SLURM_CPUS_ON_NODE"),
+                              number_in("SLURM_MEM_PER_GPU") * number_in("SLURM_GPUS_ON_NODE")}) {
+    if (granted > 0) host.free_memory = std::min(host.free_memory, granted * kMiB);
+  }
 }
 
 void apply_limits(const fs::path& cgroup, Host& host) {

@@ -119,6 +119,7 @@ void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& p
   placement.merge = team.size() > 1 ? "mpi" : "none";
   Resources& resources = placement.resources;
   resources.scratch = settings.scratch;
+  resources.has_checkpoint = !settings.checkpoint.empty();
   resources.threads = settings.threads > 0 ? settings.threads : fair_threads(own.host, neighbours);
   placement.neighbours = static_cast<int>(neighbours.size());
   placement.lacks_cores = resources.threads > share_of_cores(own.host, neighbours);

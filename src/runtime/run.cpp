@@ -80,7 +80,7 @@ const char* version() {
 
 Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& settings,
                Team& team, Outputs& outputs, Console* console,
-               const std::function<void(const Job&)>& finish) {
+               const std::function<void(const Job&, Context&)>& finish) {
   Report report;
   const Stopwatch whole;
   PeakMemory peak;
@@ -94,7 +94,8 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
   });
   with_placement(team, settings, spec.uses_gpu, [&](const Placement& placement) {
     Console silent;
-    Context context(team, placement.resources, outputs, console != nullptr ? *console : silent);
+    Console& user = console != nullptr ? *console : silent;
+    Context context(team, placement.resources, outputs, user);
     const auto job = spec.plan(context, report.arguments);
     std::optional<Checkpoint> checkpoint;
     if (!settings.checkpoint.empty()) {
@@ -104,6 +105,9 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
         if (settings.stop != nullptr && *settings.stop && whole.seconds() > 1)
           throw_stopped(settings.checkpoint);
       });
+      if (team.is_root() && has_checkpoint(settings.checkpoint))
+        user.note(
+            fmt::format("resuming from {}, once the inputs are checked", settings.checkpoint));
       checkpoint.emplace(context, settings, fingerprint(context, spec, report.arguments));
       context.set_checkpoint(&*checkpoint);
       report.resumed = checkpoint->was_resumed();
@@ -123,24 +127,32 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
       peak.sample();
       return taken;
     };
-    seconds.prepare = time([&] { job->prepare(); });
+    const bool computes = !checkpoint || !checkpoint->was_finished();
+    seconds.prepare = time([&] {
+      if (computes) job->prepare();
+    });
     context.set_interruption({});
     for (Index run = 0; run < settings.repeat; ++run) {
       if (run > 0) context.run_state() = {};
-      seconds.runs.push_back(time([&] { job->run(); }));
+      seconds.runs.push_back(time([&] {
+        if (computes) job->run();
+      }));
       seconds.computing.push_back(std::max(seconds.runs.back() - merging, 0.0));
     }
     require_unchanged(report.arguments);
-    if (placement.gpu || settings.checks > 0) {
-      context.begin_stage("", 0);
+    context.begin_stage("", 0);
+    if (computes && (placement.gpu || settings.checks > 0)) {
       seconds.check = time([&] {
         report.checks =
             recheck(*job, team, outputs, std::max<Index>(settings.checks, 1), whole.seconds());
       });
     }
     if (settings.finds_tolerance && team.is_root()) report.tolerance = job->tolerance();
+    const auto finish_on_root = [&] {
+      if (finish && team.is_root()) finish(*job, context);
+    };
     seconds.write = context.write_seconds() + time([&] {
-                      if (finish && team.is_root()) finish(*job);
+                      checkpoint ? checkpoint->while_finishing(finish_on_root) : finish_on_root();
                     });
     seconds.total = whole.seconds();
 

@@ -9,6 +9,8 @@ namespace {
 
 /// Short enough to save before mpirun, a second after passing on SIGTERM, kills the ranks.
 constexpr double kSliceSeconds = 0.15;
+/// Well within the warning that Slurm gives of a time limit.
+constexpr double kLongSliceSeconds = 4;
 
 /// `done` is in order, and its ranges are apart.
 void mark_done(std::vector<Range>& done, Range range) {
@@ -51,9 +53,10 @@ void sweep(Context& context, const std::string& name, const Blocks& blocks,
     const Stopwatch watch;
     step(slice);
     const double seconds = team.max(watch.seconds());
-    // The quickest slice shows a step's fixed cost, which must not dominate.
+    // The quickest slice shows a step's fixed cost, which should be a small share of each.
     pace.quickest = std::min(pace.quickest, seconds);
-    const double wanted = std::max(kSliceSeconds, 2 * pace.quickest);
+    const double wanted = std::max(
+        {kSliceSeconds, std::min(16 * pace.quickest, kLongSliceSeconds), 2 * pace.quickest});
     if (is_full && seconds < wanted) pace.blocks *= seconds < wanted / 8 ? 8 : 2;
     if (seconds > 4 * wanted) pace.blocks = ceil_div(pace.blocks, 2);
 

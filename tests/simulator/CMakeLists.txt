@@ -13,6 +13,7 @@ file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_ins/*.cpp)
 add_library(stand_ins SHARED ${stand_in_sources})
 target_include_directories(stand_ins SYSTEM PRIVATE
   ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR} ${FFTW_INCLUDE_DIR})
+target_include_directories(stand_ins PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(stand_ins PRIVATE ptxsim MPI::MPI_CXX ${FFTW_LIBRARY})
 
 # `build/bin/on-simulator COMMAND...` runs a command on what is already built.

@@ -27,8 +27,9 @@ class CpuEngine final : public Engine {
     // The sieve pads the queries to a whole group.
     has_sieve_ =
         problem.dims() <= kMostScreenedDims && 32 * Sieve<T>::kGroup * dims * kBytes<T> <= memory;
-    // A merge holds two lists and their union.
-    const Index list_copies = context.team().size() > 1 ? 3 : 1;
+    // A merge holds two lists and their union, and so does the merge into a checkpoint's lists.
+    const Index list_copies =
+        1 + (context.team().size() > 1 ? 2 : 0) + (context.resources().has_checkpoint ? 3 : 0);
     const Index query_bytes =
         dims * (kBytes<double> + 1 + (has_sieve_ ? kBytes<T> : 0)) + 256 +
         threads * Worker<T>::kBytesPerQuery +
@@ -77,7 +78,7 @@ class CpuEngine final : public Engine {
     const Round<T> round{batch, queries_, sieve ? &*sieve : nullptr, selection};
     for (auto& worker : workers_) worker.begin(round);
     const Index kept = std::min(shard_.begin + kept_rows_, rows.end) - rows.begin;
-    if (problem_.keep && kept > 0) {
+    if (problem_.keep && kept > 0 && !has_floors(batch)) {
       const Index length = std::min(round_up(ceil_div(kept, 4), kRowGrain), kPilotRows);
       const CodedRows first = kept_codes({rows.begin, rows.begin + length});
       context_.parallel(
@@ -99,6 +100,10 @@ class CpuEngine final : public Engine {
   }
 
  private:
+  [[nodiscard]] bool has_floors(const Batch& batch) const {
+    return !batch.floors.empty() && std::ranges::min(batch.floors) > problem_.least_merit;
+  }
+
   void keep_codes() {
     const int term_count = fitted_->frame().term_count();
     const Index block = problem_.blocks().block_length;

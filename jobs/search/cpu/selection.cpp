@@ -27,7 +27,8 @@ Selection::Selection(const Problem& problem, const Batch& batch, Index keep,
       bars_(batch.count),
       lists_(batch.count),
       matches_(batch.count * capacity_) {
-  for (auto& bar : bars_) bar.store(problem.least_merit, std::memory_order_relaxed);
+  for (Index query = 0; query < batch.count; ++query)
+    bars_[query] = batch.floors.empty() ? problem.least_merit : batch.floors[query];
 }
 
 void Selection::offer(int worker, const Match& match) {
@@ -71,17 +72,6 @@ std::vector<Match> Selection::take(Context& context) {
   }
   matches_.resize(size);
   return std::move(matches_);
-}
-
-void merge_best(std::vector<Match>& into, const std::vector<Match>& other, Index keep) {
-  std::vector<Match> merged(into.size() + other.size());
-  std::merge(into.begin(), into.end(), other.begin(), other.end(), merged.begin());
-  Index size = 0;
-  for (const Match& match : merged) {
-    if (size < keep || merged[size - keep].query != match.query) merged[size++] = match;
-  }
-  merged.resize(size);
-  into = std::move(merged);
 }
 
 }  // namespace shardrun::search

@@ -60,7 +60,4 @@ class Selection {
   std::vector<Match> matches_;
 };
 
-/// Joins two results of `Selection::take`, keeping each query's best.
-void merge_best(std::vector<Match>& into, const std::vector<Match>& other, Index keep);
-
 }  // namespace shardrun::search

@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include "comm/mpi_turn.hpp"
 #include "view.hpp"
 
 using stand_in::require;
@@ -62,11 +63,11 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* comm, int ranks, ncclUniqueId id
   MPI_Group world = MPI_GROUP_NULL;
   MPI_Group first = MPI_GROUP_NULL;
   int range[1][3] = {{0, ranks - 1, 1}};
-  MPI_Comm_group(MPI_COMM_WORLD, &world);
-  MPI_Group_range_incl(world, 1, range, &first);
-  MPI_Comm_create_group(MPI_COMM_WORLD, first, 0, &(*comm)->ranks);
-  MPI_Group_free(&first);
-  MPI_Group_free(&world);
+  shardrun::in_turn(MPI_Comm_group, MPI_COMM_WORLD, &world);
+  shardrun::in_turn(MPI_Group_range_incl, world, 1, range, &first);
+  shardrun::in_turn(MPI_Comm_create_group, MPI_COMM_WORLD, first, 0, &(*comm)->ranks);
+  shardrun::in_turn(MPI_Group_free, &first);
+  shardrun::in_turn(MPI_Group_free, &world);
   return ncclInProgress;
 }
 
@@ -76,17 +77,17 @@ ncclResult_t ncclCommAbort(ncclComm_t comm) {
   require(open_groups == 0, "every group is ended");
   for (MPI_Request& request : comm->requests) {
     if (request == MPI_REQUEST_NULL) continue;
-    MPI_Cancel(&request);
-    MPI_Request_free(&request);
+    shardrun::in_turn(MPI_Cancel, &request);
+    shardrun::in_turn(MPI_Request_free, &request);
   }
   MPI_Request meeting = MPI_REQUEST_NULL;
-  MPI_Ibarrier(comm->ranks, &meeting);
+  shardrun::in_turn(MPI_Ibarrier, comm->ranks, &meeting);
   const auto limit = std::chrono::steady_clock::now() + 60s;
   for (int met = 0; met == 0; std::this_thread::sleep_for(100us)) {
-    MPI_Test(&meeting, &met, MPI_STATUS_IGNORE);
+    shardrun::in_turn(MPI_Test, &meeting, &met, MPI_STATUS_IGNORE);
     require(std::chrono::steady_clock::now() < limit, "ranks abort together, or they hang");
   }
-  MPI_Comm_free(&comm->ranks);
+  shardrun::in_turn(MPI_Comm_free, &comm->ranks);
   delete comm;
   return ncclSuccess;
 }
@@ -97,8 +98,8 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t* state) {
     return ncclSuccess;
   }
   int done = 0;
-  MPI_Testall(static_cast<int>(comm->requests.size()), comm->requests.data(), &done,
-              MPI_STATUSES_IGNORE);
+  shardrun::in_turn(MPI_Testall, static_cast<int>(comm->requests.size()), comm->requests.data(),
+                    &done, MPI_STATUSES_IGNORE);
   if (done != 0) comm->requests.clear();
   *state = comm->in_progress || done == 0 ? ncclInProgress : ncclSuccess;
   comm->in_progress = false;
@@ -119,16 +120,16 @@ ncclResult_t ncclSend(const void* buffer, std::size_t count, ncclDataType_t type
                       ncclComm_t comm, cudaStream_t stream) {
   require(type == ncclUint8, "the stand-in sends bytes");
   if (has_fault("send") && comm->is_last && count > 1) return ncclSystemError;
-  MPI_Isend(view(static_cast<const char*>(buffer), count, stream), static_cast<int>(count),
-            MPI_BYTE, peer, 0, comm->ranks, new_request(comm));
+  shardrun::in_turn(MPI_Isend, view(static_cast<const char*>(buffer), count, stream),
+                    static_cast<int>(count), MPI_BYTE, peer, 0, comm->ranks, new_request(comm));
   return ncclSuccess;
 }
 
 ncclResult_t ncclRecv(void* buffer, std::size_t count, ncclDataType_t type, int peer,
                       ncclComm_t comm, cudaStream_t stream) {
   require(type == ncclUint8, "the stand-in receives bytes");
-  MPI_Irecv(view(static_cast<char*>(buffer), count, stream), static_cast<int>(count), MPI_BYTE,
-            peer, 0, comm->ranks, new_request(comm));
+  shardrun::in_turn(MPI_Irecv, view(static_cast<char*>(buffer), count, stream),
+                    static_cast<int>(count), MPI_BYTE, peer, 0, comm->ranks, new_request(comm));
   return ncclSuccess;
 }
 
@@ -138,7 +139,8 @@ ncclResult_t ncclReduce(const void* sent, void* received, std::size_t count, ncc
           "the stand-in sums doubles in place");
   double* values = count == 0 ? nullptr : view(static_cast<double*>(received), count, stream);
   const bool is_root = comm->rank == root;
-  MPI_Ireduce(is_root ? MPI_IN_PLACE : values, is_root ? values : nullptr, static_cast<int>(count),
-              MPI_DOUBLE, MPI_SUM, root, comm->ranks, new_request(comm));
+  shardrun::in_turn(MPI_Ireduce, is_root ? MPI_IN_PLACE : values, is_root ? values : nullptr,
+                    static_cast<int>(count), MPI_DOUBLE, MPI_SUM, root, comm->ranks,
+                    new_request(comm));
   return ncclSuccess;
 }
