@@ -25,8 +25,10 @@ list(REMOVE_ITEM process_sources ${rank_sources} ${gpu_sources})
 add_executable(process_tests ${process_sources})
 target_link_libraries(process_tests PRIVATE test_support shardrun_command GTest::gtest_main nlohmann_json::nlohmann_json
   ${ZIP_LIBRARY})
-target_compile_definitions(process_tests PRIVATE SHARDRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
-add_dependencies(process_tests shardrun)
+target_compile_definitions(process_tests PRIVATE SHARDRUN_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  SHARDRUN_FILE_TRACE="$<TARGET_FILE:file_trace>")
+add_library(file_trace MODULE support/file_trace.cpp)
+add_dependencies(process_tests shardrun file_trace)
 include(GoogleTest)
 gtest_add_tests(TARGET process_tests SOURCES ${process_sources} TEST_LIST process_test_names)
 set_tests_properties(${process_test_names} PROPERTIES ENVIRONMENT "${mpi_environment}"
@@ -36,7 +38,7 @@ set_tests_properties(${process_test_names} PROPERTIES ENVIRONMENT "${mpi_environ
 add_executable(fuzz_parsers EXCLUDE_FROM_ALL fuzz/libfuzzer.cpp)
 target_link_libraries(fuzz_parsers PRIVATE test_support -fsanitize=fuzzer)
 
-add_executable(rank_tests support/ranks_main.cpp ${rank_sources})
+add_executable(rank_tests support/allocations.cpp support/ranks_main.cpp ${rank_sources})
 target_link_libraries(rank_tests PRIVATE test_support)
 
 function(add_rank_test label ranks backend)

@@ -2,7 +2,9 @@
 // A job gets here by being in the registry: its inputs come from its own generator.
 #include <gmock/gmock.h>
 
+#include "io/npy_outputs.hpp"
 #include "shardrun/trial.hpp"
+#include "support/allocations.hpp"
 #include "support/files.hpp"
 #include "support/jobs.hpp"
 
@@ -31,6 +33,9 @@ std::vector<Subject> subjects() {
                  [](const Outputs& inputs) {
                    return Arguments{{"values", inputs.read("values")}, {"axis", "0"}};
                  }});
+  all.push_back({"reduce", "_wide",
+                 [](Arguments& sizes) { sizes = {{"rows", "300"}, {"columns", "1100"}}; },
+                 all.back().arguments});
   return all;
 }
 
@@ -88,6 +93,41 @@ TEST_P(Conformance, GivesTheSameBitsOnAnyRanksThreadsAndMemory) {
     expect_reference(outcome.outputs);
     for (const RankReport& rank : outcome.report.ranks)
       EXPECT_LE(rank.peak_device_memory, outcome.report.memory);
+  }
+}
+
+TEST_P(Conformance, ARefusalNamesACapThatSuffices) {
+  Index memory = 4 * kKiB;
+  try {
+    run(entry.job, arguments, {.memory = memory});
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    const std::size_t start = message.find(" needs ") + 7;
+    memory = Arguments{{"cap", message.substr(start, message.find(' ', start) - start)}}
+                 .resolve({{"cap", Kind::Size}})
+                 .get<Index>("cap");
+  }
+  expect_reference(run(entry.job, arguments, {.memory = memory}).outputs);
+}
+
+TEST_P(Conformance, StaysWithinItsCapOnTheHost) {
+  if (world().backend != Backend::Cpu) GTEST_SKIP() << "the cap is the GPU's";
+  // For what does not grow with the work: the options, the report and the streams.
+  constexpr Index kFixedBytes = 64 * kKiB;
+  const Folder own;
+  std::string folder = own.path();
+  team.broadcast(folder);
+  for (const Index memory : {tight_memory(), 4 * kMiB}) {
+    for (const bool saves : {false, true}) {
+      NpyOutputs outputs(folder, !saves);
+      const Settings settings{.backend = Backend::Cpu,
+                              .threads = 2,
+                              .memory = memory,
+                              .checkpoint = saves ? fmt::format("{}/{}", folder, memory) : ""};
+      EXPECT_LE(peak_allocation_of([&] { run_job(entry.job, arguments, settings, team, outputs); }),
+                memory + kFixedBytes)
+          << "with a checkpoint: " << saves;
+    }
   }
 }
 

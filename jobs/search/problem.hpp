@@ -58,7 +58,7 @@ struct Batch {
   /// Under `--self`, the gallery row of the first query.
   std::optional<Index> own_row;
   /// If not empty, a merit for each query that enough rows have already reached.
-  std::vector<double> floors;
+  std::vector<double> floors{};
 
   [[nodiscard]] const double* query(Index number) const { return &values[number * stride]; }
 };

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include "shardrun/run.hpp"
 #include "support/command.hpp"
 
 namespace shardrun::test::checkpoint_test {
@@ -79,6 +80,62 @@ TEST_F(Checkpoints, AreRefusedIfForeignDamagedOrInUse) {
   EXPECT_THAT(refusal(spoil + "spoil in/theta.npy 800; $job --checkpoint saved"),
               HasSubstr("--theta"));
   EXPECT_THAT(refusal("$job --checkpoint found/inside --out found"), HasSubstr("outside --out"));
+}
+
+TEST_F(Checkpoints, CtrlCSavesAndTheProgressGoesOnFromThere) {
+  // Without job control, a job in the background would ignore SIGINT.
+  const Finished first =
+      sh("set -m; start $job --checkpoint saved --out found; kill -INT $!; wait $!");
+  EXPECT_EQ(first.status, 75);
+  struct Watcher final : Console {
+    void progress(const std::string& stage, double fraction) override {
+      if (stage == "agents") least = std::min(least, fraction);
+    }
+    double least = 1;
+  } watcher;
+  EXPECT_THAT(sh("cp -r saved copy; $job --checkpoint saved --out found").err,
+              HasSubstr("resuming from saved"));
+  expect_same_as_unbroken();
+
+  Team alone;
+  MemoryOutputs outputs;
+  run_job(find_job("agents").job,
+          {{"theta", folder.path("in/theta.npy")},
+           {"confidence", folder.path("in/confidence.npy")},
+           {"history", true},
+           {"steps", "400"}},
+          {.checkpoint = folder.path("copy")}, alone, outputs, &watcher);
+  // The 200,000 bytes that were logged are eight of the steps.
+  EXPECT_THAT(watcher.least, testing::AllOf(testing::Ge(7.0 / 400), testing::Lt(1)));
+}
+
+TEST_F(Checkpoints, AStopWhileCsvIsWrittenKeepsAllTheWork) {
+  const Finished first = sh(R"(echo 0 >first.txt
+      job="${job/400/4000} --update first.txt --index-base 0 --format csv"
+      $job --out unbroken
+      mpirun -n 2 $job --checkpoint saved --out found &
+      until [ -f .shardrun-partial-*/new/history.csv ] || ! kill -0 $!; do sleep 0.01; done
+      kill -USR2 $!; wait $!; echo $? $(grep -c 'state finished' saved/shardrun-checkpoint)
+      $job --checkpoint saved --out found; diff -r -x report.json found unbroken)");
+  EXPECT_EQ(first.out, "75 1\n");
+  EXPECT_EQ(first.status, 0) << first.err;
+}
+
+TEST_F(Checkpoints, AreRefusedWhereTheyCouldNotKeepTheResultsSafe) {
+  EXPECT_THAT(sh("mpirun -n 2 $job --checkpoint saved").err, HasSubstr("add --out"));
+  EXPECT_THAT(sh(R"(mkdir -p far/saved; cp -r in far; job+=" --checkpoint saved --out $PWD/found"
+                    mpirun -n 1 $job : -n 1 -wdir $PWD/far $job)")
+                  .err,
+              HasSubstr("does not see the first rank's --checkpoint"));
+}
+
+TEST_F(Checkpoints, ASignalAfterSuccessChangesNothing) {
+  EXPECT_EQ(sh(R"(for wait in 0 1 2 3; do
+      mpirun -n 3 ${job/400/1} --checkpoint saved --out $wait &
+      until [ -d $wait ]; do sleep 0.001; done; sleep 0.0$wait
+      pkill -USR2 -P $!; wait $! || exit; done)")
+                .status,
+            0);
 }
 
 }  // namespace

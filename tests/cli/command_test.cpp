@@ -149,6 +149,15 @@ TEST_F(Command, NeverAnswersFromAGalleryThatHasChanged) {
   EXPECT_THAT(finished.out + finished.err, HasSubstr("changed"));
 }
 
+TEST_F(Command, RefusesRequestsPastTheLimitsAndGoesOn) {
+  const std::string answers = ok(R"(ulimit -d 500000
+      repeat() { head -c $2 /dev/zero | tr '\0' "$1"; echo; }
+      { repeat [ 20000000; repeat 1 700000000; echo '[{"a":1}]'; echo '[[1,0],1,0]'; echo 1,0; } |
+        shardrun search --gallery g.csv --queries -)");
+  EXPECT_EQ(occurrences(answers, "send an array"), 3);
+  EXPECT_THAT(answers, testing::AllOf(HasSubstr("over 64M"), HasSubstr("[2,0,1]")));
+}
+
 TEST_F(Command, CsvOutputsRoundTrip) {
   ok(search + "--metric cosine --top 3 --out a; " + search +
      "--metric cosine --top 3 --out b --format csv");

@@ -106,5 +106,26 @@ TEST_F(Tools, BashCompletesJobsOptionsAndChoices) {
   EXPECT_EQ(completions("search --gallery ''"), "\n");
 }
 
+TEST_F(Tools, SlurmDemandsItsGpusAndTakesAnotherPlugin) {
+  const std::string run = R"sh(printf '#!/bin/bash\necho "$@"' >srun; chmod +x srun; PATH=.:$PATH
+                               shardrun slurm --gpus 1 --mpi pmi2 --time UNLIMITED >script; )sh";
+  EXPECT_THAT(ok(run + "bash script doctor"),
+              AllOf(HasSubstr("--mpi=pmi2 "), testing::EndsWith(" doctor --backend cuda\n")));
+  EXPECT_THAT(ok(run + "bash script doctor --backend=cpu"), testing::EndsWith("--backend=cpu\n"));
+}
+
+TEST_F(Tools, TheScriptRequeuesOnlyItsOwnTaskAndOnlyAfterProgress) {
+  const Finished finished = shell(folder, R"sh(mkdir saved; PATH=.:$PATH
+      printf '#!/bin/bash\necho ${0##*/} "$@"; touch warned' | tee scancel >scontrol
+      printf '#!/bin/bash\nrm -f warned; kill -USR2 $PPID; until [ -f warned ]; do sleep 0.01; done
+              echo work >saved/shardrun-checkpoint; exit 75' >srun
+      chmod +x scancel scontrol srun; shardrun slurm --requeue >script
+      export SLURM_JOB_ID=7 SLURM_ARRAY_JOB_ID=7 SLURM_ARRAY_TASK_ID=3
+      for attempt in 1 2; do bash script agents --checkpoint=saved; echo $?; done)sh");
+  EXPECT_EQ(finished.out,
+            "scancel --signal=USR2 7_3\nscontrol requeue 7_3\n75\nscancel --signal=USR2 7_3\n1\n");
+  EXPECT_THAT(finished.err, HasSubstr("saved no new work"));
+}
+
 }  // namespace
 }  // namespace shardrun::test::tools_test

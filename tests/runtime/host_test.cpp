@@ -36,5 +36,13 @@ TEST(Host, SharesCoresAmongTheRanksThatMayUseThem) {
   EXPECT_EQ(fair_threads(rationed, {rationed, rationed}), 2);
 }
 
+TEST(Host, CountsSlurmsGrantByTheGpu) {
+  setenv("SLURM_MEM_PER_GPU", "5", 1);
+  setenv("SLURM_GPUS_ON_NODE", "2", 1);
+  EXPECT_EQ(Host::inspect().free_memory, 10 * kMiB);
+  unsetenv("SLURM_MEM_PER_GPU");
+  unsetenv("SLURM_GPUS_ON_NODE");
+}
+
 }  // namespace
 }  // namespace shardrun::test::host_test

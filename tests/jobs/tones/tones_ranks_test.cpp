@@ -395,6 +395,15 @@ TEST(Tones, DividesUnsortedTimesByValueWhenThatIsCheapest) {
                                  other.get<double>("signal")));
 }
 
+TEST(Tones, PutsUnsortedTimesBackInTheirPlacesUnderASmallCap) {
+  Case c;
+  c.set_tones(random_values(20, 0, 1e3, 23));
+  c.amps = random_values(40, 0, 1, 24);
+  c.set_times(random_values(5000, -2, 3, 25));
+  c.settings.memory = world().backend == Backend::Cpu ? 64 * kKiB : 96 * kKiB;
+  expect_accurate(c, {"auto"});
+}
+
 TEST(Tones, GivesAMaskItsVariance) {
   // −20 dB a decade from 1e-6 at 100 Hz, −10 dB a decade, and then flat.
   const Values rows{100, -60, 1e3, -80, 1e4, -90, 1e5, -90};
