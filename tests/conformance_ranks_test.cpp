@@ -124,9 +124,10 @@ TEST_P(Conformance, StaysWithinItsCapOnTheHost) {
                               .threads = 2,
                               .memory = memory,
                               .checkpoint = saves ? fmt::format("{}/{}", folder, memory) : ""};
-      EXPECT_LE(peak_allocation_of([&] { run_job(entry.job, arguments, settings, team, outputs); }),
-                memory + kFixedBytes)
-          << "with a checkpoint: " << saves;
+      const Index peak =
+          peak_allocation_of([&] { run_job(entry.job, arguments, settings, team, outputs); });
+      if (peak == 0) GTEST_SKIP() << "the sanitizer has the allocator";
+      EXPECT_LE(peak, memory + kFixedBytes) << "with a checkpoint: " << saves;
     }
   }
 }

@@ -223,7 +223,8 @@ class CpuEngine final : public Engine<Out> {
         components_(components),
         length_(blocks_of(problem, false).block_length) {
     const Index bytes = Scorer<Stored, Out>::bytes(problem, length_);
-    context.require_memory(bytes, "one block of rows");
+    context.require_memory(std::max(bytes, problem.least_memory),
+                           "the model, with one block of rows,");
     const int workers = context.workers_within(context.resources().memory / 4, bytes);
     for (int worker = 0; worker < workers; ++worker) scorers_.emplace_back(problem, length_);
   }

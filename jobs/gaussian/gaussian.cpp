@@ -37,8 +37,7 @@ class Gaussian final : public Job {
     const Index model =
         problem_.count() * (32 * dims + (problem_.is_diagonal ? 0 : 12 * Bands{dims}.size()));
     const Index row = problem_.models * ((2 * problem_.components + 1) * kBytes<Out> + 8);
-    context.require_memory(std::max(2 * model, 4 * row * blocks_.block_length),
-                           fmt::format("a model of {} Gaussians", problem_.count()));
+    problem_.least_memory = std::max(2 * model, 4 * row * blocks_.block_length);
     window_ = context.window_length(blocks_, row);
     Findings& findings = context.findings();
     findings.method = problem_.is_diagonal ? "diagonal" : "triangular";

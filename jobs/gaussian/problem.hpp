@@ -29,6 +29,9 @@ struct Problem {
   bool allows_singular = false;
   bool ignores_off_support = false;
   bool is_single = false;
+  /// For the model and the outputs. The engine asks for it with its own, so that a refusal names
+  /// both.
+  Index least_memory = 0;
 
   explicit Problem(const Arguments& arguments);
 

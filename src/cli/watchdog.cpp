@@ -43,7 +43,9 @@ void Watchdog::join_ring() {
   MPI_Query_thread(&threading);
   previous_ = (rank + size - 1) % size;
   next_ = (rank + 1) % size;
-  phase_ = threading >= MPI_THREAD_SERIALIZED ? Phase::InRing : Phase::Unwatched;
+  const bool can_watch = threading >= MPI_THREAD_SERIALIZED;
+  if (can_watch) exchange_heartbeats();
+  phase_ = can_watch ? Phase::InRing : Phase::Unwatched;
 }
 
 void Watchdog::leave_ring() {

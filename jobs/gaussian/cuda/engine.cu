@@ -87,7 +87,8 @@ class CudaEngine final : public Engine<Out> {
     const Index input = problem.dims * kBytes<Stored>;
     const Index output = problem.models * ((2 * problem.components + 1) * kBytes<Out> + 8);
     const Index row = 2 * input + 2 * output + 12 * count;
-    context.require_memory(fixed + 16 * row, "the model, with a few rows,");
+    context.require_memory(std::max(fixed + 16 * row, problem.least_memory),
+                           "the model, with a few rows,");
     const Index spare = context.resources().memory - fixed;
     const Range shard = context.shard(blocks_of(problem, true));
     piece_ = std::max(std::min({spare / 2 / row, shard.size(), kPieceInputBytes / input,

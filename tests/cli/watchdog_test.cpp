@@ -2,7 +2,7 @@
 
 #include "support/command.hpp"
 
-namespace shardrun::test::silent_ranks_test {
+namespace shardrun::test::watchdog_test {
 namespace {
 
 using testing::ContainsRegex;
@@ -69,4 +69,4 @@ TEST(SilentRanks, ARankThatIsBusyOrSuspendedWithTheRestIsWaitedFor) {
 }
 
 }  // namespace
-}  // namespace shardrun::test::silent_ranks_test
+}  // namespace shardrun::test::watchdog_test
