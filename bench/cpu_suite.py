@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import agents
+import checkpoints
 import cholesky
 import columns
 import formats
@@ -31,6 +32,7 @@ JOBS = {
     "filter": columns.run_filter,
     "formats": formats.run,
     "growth": growth.run,
+    "checkpoints": checkpoints.run,
 }
 PEERS = (
     "numpy",

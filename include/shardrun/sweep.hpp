@@ -8,6 +8,10 @@
 
 namespace shardrun {
 
+/// How long a slice may grow to spread a fixed cost. It is well within Slurm's warning of a time
+/// limit.
+inline constexpr double kLongSliceSeconds = 4;
+
 enum class Sharing : std::uint8_t {
   /// Each rank takes its own shard.
   Sharded,

@@ -67,6 +67,9 @@ class ToneJob final : public Job {
     const Index passes = inputs_.signals() * (inputs_.moves ? inputs_.targets + 1 : 1);
     context_.begin_stage("tones", static_cast<double>(times.size()) * static_cast<double>(passes));
 
+    if (context_.checkpoint() != nullptr && run_length_ == 0)
+      context_.pace("signal").blocks = first_slice(summer, chunking, times, tones);
+
     auto& reach = context_.state<double>("reach");
     reach.resize(1);
     auto& usage = context_.state<Usage>("usage");
@@ -178,6 +181,24 @@ class ToneJob final : public Job {
     Timing& timing = chunk_->timing.emplace(context_, times, run_length_);
     if (!std::isfinite(timing.reach)) inputs_.times.require_finite(range.begin, times);
     return timing;
+  }
+
+  /// Every slice of unsorted times pays for the whole record's grid, so those start long.
+  Index first_slice(Summer& summer, const Chunking& chunking, Range times, Range tones) {
+    Index length = 1;
+    if (times.size() > 4 * kKiB && inputs_.signals() > 0) {
+      Timing like = load_times({times.begin, std::min(times.begin + chunking.times, times.end)});
+      const auto [low, high] = std::ranges::minmax(like.times.first(std::min(like.count, kKiB)));
+      const auto seconds = [&](Index count) {
+        like.count = count;
+        return summer.cost(like, tones) *
+               static_cast<double>(ceil_div(inputs_.signals(), chunking.signals));
+      };
+      if (high - low > (like.most - like.least) / 2) {
+        for (length = times.size(); length > 1 && seconds(length) > kLongSliceSeconds;) length /= 2;
+      }
+    }
+    return static_cast<Index>(context_.team().min(static_cast<double>(length)));
   }
 
   void order_by_value(Range slice, const Chunking& chunking) {

@@ -9,8 +9,6 @@ namespace {
 
 /// Short enough to save before mpirun, a second after passing on SIGTERM, kills the ranks.
 constexpr double kSliceSeconds = 0.15;
-/// Well within the warning that Slurm gives of a time limit.
-constexpr double kLongSliceSeconds = 4;
 
 /// `done` is in order, and its ranges are apart.
 void mark_done(std::vector<Range>& done, Range range) {
