@@ -67,8 +67,9 @@ class ToneJob final : public Job {
     const Index passes = inputs_.signals() * (inputs_.moves ? inputs_.targets + 1 : 1);
     context_.begin_stage("tones", static_cast<double>(times.size()) * static_cast<double>(passes));
 
-    if (context_.checkpoint() != nullptr && run_length_ == 0)
-      context_.pace("signal").blocks = first_slice(summer, chunking, times, tones);
+    if (context_.checkpoint() != nullptr && !has_even_runs())
+      context_.pace("signal").blocks =
+          ceil_div(first_slice(summer, chunking, times, tones), time_blocks.block_length);
 
     auto& reach = context_.state<double>("reach");
     reach.resize(1);
@@ -183,6 +184,14 @@ class ToneJob final : public Job {
     return timing;
   }
 
+  /// The length of the runs may be only a guess from the times' shape.
+  [[nodiscard]] bool has_even_runs() const {
+    if (run_length_ == 0 || inputs_.times.size() == 0) return false;
+    const auto start = inputs_.times.values({0, std::min(run_length_, kKiB)});
+    const Timing timing(context_, start, 0);
+    return timing.run_residual <= 0.1 * std::abs(timing.step);
+  }
+
   /// Every slice of unsorted times pays for the whole record's grid, so those start long.
   Index first_slice(Summer& summer, const Chunking& chunking, Range times, Range tones) {
     Index length = 1;
@@ -190,7 +199,7 @@ class ToneJob final : public Job {
       Timing like = load_times({times.begin, std::min(times.begin + chunking.times, times.end)});
       const auto [low, high] = std::ranges::minmax(like.times.first(std::min(like.count, kKiB)));
       const auto seconds = [&](Index count) {
-        like.count = count;
+        like.count = round_up(count, like.run_length = std::min(like.run_length, count));
         return summer.cost(like, tones) *
                static_cast<double>(ceil_div(inputs_.signals(), chunking.signals));
       };
@@ -203,7 +212,7 @@ class ToneJob final : public Job {
 
   void order_by_value(Range slice, const Chunking& chunking) {
     Team& team = context_.team();
-    if (inputs_.moves || run_length_ > 0 || inputs_.signals() == 0 ||
+    if (inputs_.moves || has_even_runs() || inputs_.signals() == 0 ||
         team.max(slice.size() > 2 * chunking.times ? 1 : 0) == 0)
       return;
     chunk_.reset();
