@@ -1,6 +1,8 @@
 cmake_minimum_required(VERSION 4.4)
 project(shardrun VERSION 0.1.0 LANGUAGES C CXX)
-if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16)
+# Packaged cross-compilers lag a release behind.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16
+    AND NOT CMAKE_CROSSCOMPILING)
   message(FATAL_ERROR "shardrun needs GCC 16 or later: name it in the variables CC and CXX")
 endif()
 
@@ -69,6 +71,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     "HWY_DISABLED_TARGETS=(~(HWY_SSSE3|HWY_AVX2|HWY_AVX3|HWY_SCALAR|HWY_EMU128))")
 else()
   target_compile_definitions(shardrun_simd INTERFACE HWY_COMPILE_ONLY_STATIC)
+  # Highway's NEON target includes the AES instructions, which every Arm server has.
+  target_compile_options(shardrun_simd INTERFACE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>:-march=armv8-a+crypto>)
 endif()
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
