@@ -54,9 +54,11 @@ struct Variables {
   [[nodiscard]] Tasks of_slurm() const {
     const int count = std::max(number("SLURM_STEP_NUM_TASKS"), 1);
     const int rank = count > 1 ? number("SLURM_PROCID") : 0;
+    // The parts of a heterogeneous job share the first one's namespace.
     const bool has_pmix =
+        (has("SLURM_HET_SIZE") && has("PMIX_RANK")) ||
         text("PMIX_NAMESPACE") ==
-        fmt::format("slurm.pmix.{}.{}", text("SLURM_JOB_ID"), text("SLURM_STEP_ID"));
+            fmt::format("slurm.pmix.{}.{}", text("SLURM_JOB_ID"), text("SLURM_STEP_ID"));
     const bool has_pmi = number("PMI_SIZE") == count && number("PMI_RANK") == rank;
     return {Launcher::Slurm, count, rank, count > 1 && (has_pmix || has_pmi)};
   }
@@ -67,7 +69,8 @@ struct Variables {
         claims, {}, [](const Tasks& tasks) { return tasks.are_several ? 2 : tasks.count; });
     if (largest.count != 1) return largest;
     if (has("OMPI_COMM_WORLD_SIZE")) return claims[0];
-    if (has("PMIX_RANK") && !text("PMIX_NAMESPACE").starts_with("slurm."))
+    if (has("PMIX_RANK") &&
+        !(has("SLURM_STEP_NUM_TASKS") && text("PMIX_NAMESPACE").starts_with("slurm.")))
       return {Launcher::Unknown, 0, number("PMIX_RANK"), true, number("PMIX_RANK") > 0};
     return {};
   }
@@ -122,9 +125,12 @@ Tasks decide_tasks(const Environment& environment, const std::vector<std::string
   for (const std::string& title : ancestors) {
     const auto launcher = launcher_of(title);
     if (launcher == Launcher::None) return {};
-    if (launcher == Launcher::OpenMpi) return variables.of_open_mpi();
+    // A container may have passed on only PMIx's variables.
+    if (launcher == Launcher::OpenMpi && variables.has("OMPI_COMM_WORLD_SIZE"))
+      return variables.of_open_mpi();
     if (launcher == Launcher::Hydra) return variables.of_hydra();
-    if (launcher == Launcher::Slurm) return variables.of_slurm();
+    if (launcher == Launcher::Slurm && variables.has("SLURM_STEP_NUM_TASKS"))
+      return variables.of_slurm();
     if (launcher) break;
   }
   return variables.of_any();

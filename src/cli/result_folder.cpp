@@ -49,6 +49,8 @@ bool is_stale(const fs::path& folder) {
 /// Clears up after a run that was killed. Returns false if the run is still alive, and so holds its
 /// lock.
 bool clear_abandoned(const fs::path& holder, const fs::path& target) {
+  if (struct stat status{}; lstat(holder.c_str(), &status) != 0 || status.st_uid != geteuid())
+    return true;
   std::error_code error;
   if (access((holder / kLockName).c_str(), W_OK) == 0) {
     const File file = File::for_writing(holder / kLockName);

@@ -55,12 +55,14 @@ TEST(Launcher, OnlyTheNearestLauncherCounts) {
            {step, {"bash", task}, {Slurm, 8, 5, false}},
            {step + pmix + old_pmi + mpirun, {task}, {Slurm, 8, 5, true}},
            {step + old_pmi + old_pmix, {task}, {Slurm, 8, 5, false}},
+           {step + old_pmix + "SLURM_HET_SIZE=2", {task}, {Slurm, 8, 5, true}},
            // Shells of an allocation are no tasks, whatever they inherit.
            {step + pmix + mpirun, {"bash", batch}, {}},
            {step, {"bash", "slurmstepd: [7.interactive]"}, {}},
            {step + pmi, {"bash", "salloc", task}, {}},
            // The launcher is out of sight, or not one that is known.
            {step + pmix + old_pmi, {}, {Slurm, 8, 5, true}},
+           {pmix, {"starter", task}, {Unknown, 0, 5, true, true}},
            {mpirun + old_pmi, {}, {OpenMpi, 3, 2, true}},
            {pmi, {"bash", "another launcher"}, {Hydra, 8, 5, true}},
            {"PMIX_NAMESPACE=flux.1 PMIX_RANK=3", {}, {Unknown, 0, 3, true, true}}}) {
