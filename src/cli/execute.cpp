@@ -28,7 +28,8 @@ Fill polling(Context& context, Fill fill) {
     Polling(Context& given, Table& inner) : context(given), table(inner) {}
     void header(const std::vector<std::string>& columns) override { table.header(columns); }
     bool row(std::span<const Cell> cells) override {
-      if ((unpolled += std::ssize(cells)) > 4 * kKiB) {
+      unpolled += std::ssize(cells);
+      if (unpolled > 4 * kKiB) {
         unpolled = 0;
         context.poll();
       }

@@ -99,7 +99,7 @@ std::vector<pid_t> ancestors() {
 /// The program's name; for Slurm's step daemon, the title that names its step.
 std::string title_of(pid_t process) {
   std::error_code hidden;
-  const std::string program =
+  std::string program =
       std::filesystem::read_symlink(fmt::format("/proc/{}/exe", process), hidden).filename();
   if (!hidden && !program.starts_with("slurmstepd")) return program;
   const auto words = words_in(process, "cmdline");

@@ -11,7 +11,7 @@
 namespace shardrun {
 namespace {
 
-using Json = nlohmann::json;
+using JsonValue = nlohmann::json;
 
 constexpr std::size_t kLongestLine = 4 * kMiB;
 
@@ -30,11 +30,11 @@ struct Member {
   std::string key;
 
   /// Without a key, the line's whole value.
-  [[nodiscard]] Json in(std::string_view line, Index number) const {
+  [[nodiscard]] JsonValue in(std::string_view line, Index number) const {
     if (line.size() > kLongestLine)
       refuse("{}, line {}: it is over {}; save it as Parquet", path, number,
              format_size(kLongestLine));
-    Json json = Json::parse(line, nullptr, false);
+    JsonValue json = JsonValue::parse(line, nullptr, false);
     if (json.is_discarded())
       refuse(
           "{}, line {}: '{}' is not valid JSON; write one object on each line, with null for NaN",
@@ -47,9 +47,10 @@ struct Member {
   }
 
   void append_numbers(std::string_view line, Index number, std::vector<double>& values) const {
-    const Json found = in(line, number);
-    for (const Json& item : found.is_array() ? std::span(found.get_ref<const Json::array_t&>())
-                                             : std::span(&found, 1)) {
+    const JsonValue found = in(line, number);
+    for (const JsonValue& item : found.is_array()
+                                     ? std::span(found.get_ref<const JsonValue::array_t&>())
+                                     : std::span(&found, 1)) {
       if (!item.is_number() && !item.is_null())
         refuse("{}, line {}: it has a JSON {} where a number belongs", path, number,
                item.type_name());
@@ -114,7 +115,7 @@ void read_json_texts(const std::string& path, const Reading& reading, const Take
   const auto text = map_text(path);
   TextCursor cursor{text_body(path, text->text())};
   for_each_line(cursor, [&](std::string_view line, Index number) {
-    const Json found = Member{path, reading.selector}.in(line, number);
+    const JsonValue found = Member{path, reading.selector}.in(line, number);
     if (!found.is_primitive())
       refuse("{}, line {}: '{}' is no name", path, number, reading.selector);
     take(found.is_string() ? found.get<std::string>() : found.dump());

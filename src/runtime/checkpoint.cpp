@@ -116,11 +116,12 @@ void Checkpoint::restore() {
                        record.data);
         context_.poll();
       } else if (record.name.starts_with(kDeclarePrefix)) {
-        const auto* lengths = reinterpret_cast<const Index*>(record.data.data());
+        const std::span lengths(reinterpret_cast<const Index*>(record.data.data()),
+                                record.data.size() / sizeof(Index));
         context_.declare(
             record.name.substr(kDeclarePrefix.size()),
             {static_cast<char>(record.number % 256), static_cast<int>(record.number / 256)},
-            Shape(lengths, lengths + record.data.size() / sizeof(Index)));
+            Shape(lengths.begin(), lengths.end()));
       } else {
         earlier_records_.push_back(std::move(record));
       }

@@ -39,35 +39,35 @@ TEST(Launcher, OnlyTheNearestLauncherCounts) {
     std::vector<std::string> ancestors;
     Tasks wanted;
   };
-  for (const Row& row : std::vector<Row>{
-           {"", {"bash"}, {}},
-           // Open MPI 4 and 5, alone and within a step.
-           {mpirun, {"orterun"}, {OpenMpi, 3, 2, true}},
-           {mpirun, {"sh", "prted"}, {OpenMpi, 3, 2, true}},
-           {mpirun + step + pmi, {"orted", task}, {OpenMpi, 3, 2, true}},
-           {"OMPI_COMM_WORLD_SIZE=1" + step, {"prterun", task}, {OpenMpi, 1, 0, false}},
-           // Hydra, with a descriptor and with a port.
-           {pmi + mpirun, {"hydra_pmi_proxy"}, {Hydra, 8, 5, true}},
-           {"PMI_PORT=host:9 PMI_ID=0" + old_pmi, {"hydra_pmi_proxy"}, {Hydra, 0, 0, true, true}},
-           // Slurm with pmix, pmi2 and neither. A count of 8 that cannot join is refused.
-           {step + pmix, {task}, {Slurm, 8, 5, true}},
-           {step + pmi, {task}, {Slurm, 8, 5, true}},
-           {step, {"bash", task}, {Slurm, 8, 5, false}},
-           {step + pmix + old_pmi + mpirun, {task}, {Slurm, 8, 5, true}},
-           {step + old_pmi + old_pmix, {task}, {Slurm, 8, 5, false}},
-           {step + old_pmix + "SLURM_HET_SIZE=2", {task}, {Slurm, 8, 5, true}},
-           // Shells of an allocation are no tasks, whatever they inherit.
-           {step + pmix + mpirun, {"bash", batch}, {}},
-           {step, {"bash", "slurmstepd: [7.interactive]"}, {}},
-           {step + pmi, {"bash", "salloc", task}, {}},
-           // The launcher is out of sight, or not one that is known.
-           {step + pmix + old_pmi, {}, {Slurm, 8, 5, true}},
-           {pmix, {"starter", task}, {Unknown, 0, 5, true, true}},
-           {mpirun + old_pmi, {}, {OpenMpi, 3, 2, true}},
-           {pmi, {"bash", "another launcher"}, {Hydra, 8, 5, true}},
-           {"PMIX_NAMESPACE=flux.1 PMIX_RANK=3", {}, {Unknown, 0, 3, true, true}}}) {
+  const std::vector<Row> rows{
+      {"", {"bash"}, {}},
+      // Open MPI 4 and 5, alone and within a step.
+      {mpirun, {"orterun"}, {OpenMpi, 3, 2, true}},
+      {mpirun, {"sh", "prted"}, {OpenMpi, 3, 2, true}},
+      {mpirun + step + pmi, {"orted", task}, {OpenMpi, 3, 2, true}},
+      {"OMPI_COMM_WORLD_SIZE=1" + step, {"prterun", task}, {OpenMpi, 1, 0, false}},
+      // Hydra, with a descriptor and with a port.
+      {pmi + mpirun, {"hydra_pmi_proxy"}, {Hydra, 8, 5, true}},
+      {"PMI_PORT=host:9 PMI_ID=0" + old_pmi, {"hydra_pmi_proxy"}, {Hydra, 0, 0, true, true}},
+      // Slurm with pmix, pmi2 and neither. A count of 8 that cannot join is refused.
+      {step + pmix, {task}, {Slurm, 8, 5, true}},
+      {step + pmi, {task}, {Slurm, 8, 5, true}},
+      {step, {"bash", task}, {Slurm, 8, 5, false}},
+      {step + pmix + old_pmi + mpirun, {task}, {Slurm, 8, 5, true}},
+      {step + old_pmi + old_pmix, {task}, {Slurm, 8, 5, false}},
+      {step + old_pmix + "SLURM_HET_SIZE=2", {task}, {Slurm, 8, 5, true}},
+      // Shells of an allocation are no tasks, whatever they inherit.
+      {step + pmix + mpirun, {"bash", batch}, {}},
+      {step, {"bash", "slurmstepd: [7.interactive]"}, {}},
+      {step + pmi, {"bash", "salloc", task}, {}},
+      // The launcher is out of sight, or not one that is known.
+      {step + pmix + old_pmi, {}, {Slurm, 8, 5, true}},
+      {pmix, {"starter", task}, {Unknown, 0, 5, true, true}},
+      {mpirun + old_pmi, {}, {OpenMpi, 3, 2, true}},
+      {pmi, {"bash", "another launcher"}, {Hydra, 8, 5, true}},
+      {"PMIX_NAMESPACE=flux.1 PMIX_RANK=3", {}, {Unknown, 0, 3, true, true}}};
+  for (const Row& row : rows)
     EXPECT_TRUE(decided(row.variables, row.ancestors) == row.wanted) << row.variables;
-  }
 }
 
 TEST(Launcher, TasksThatCannotJoinAreRefusedButMayAskForHelp) {

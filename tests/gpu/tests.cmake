@@ -10,11 +10,14 @@ add_rank_test(gpu 2 cuda)
 set(small_gpus PTXSIM_DEVICES=8 PTXSIM_SMS=2)
 add_test(NAME simulator.kernels COMMAND ${on_simulator} $<TARGET_FILE:gpu_tests>)
 set_tests_properties(simulator.kernels PROPERTIES ENVIRONMENT "${small_gpus}" COST 10)
-add_rank_test(simulator 1 cuda THROUGH ${on_simulator} ENVIRONMENT ${small_gpus})
-foreach(ranks 2 3)
-  add_rank_test(simulator ${ranks} cuda THROUGH ${on_simulator} FILTER -Tones.PicksMethodsByCost
-    ENVIRONMENT ${small_gpus} PTXSIM_SEED=${ranks})
-endforeach()
+# The simulator is slow, so more ranks repeat less, and the longest cases are left to real GPUs.
+set(longest "*WhenTonesAreMany:*ACapThatSuffices/search_top")
+add_rank_test(simulator 1 cuda THROUGH ${on_simulator} FILTER "-${longest}" ENVIRONMENT ${small_gpus})
+add_rank_test(simulator 2 cuda THROUGH ${on_simulator} ENVIRONMENT ${small_gpus} PTXSIM_SEED=2
+  FILTER "-${longest}:*PicksMethodsByCost:*ACapThatSuffices*:*ManyEqualTones:*EveryStyleOfData")
+add_rank_test(simulator 3 cuda THROUGH ${on_simulator} ENVIRONMENT ${small_gpus} PTXSIM_SEED=3
+  FILTER "*SameBitsOnAnyRanks*:Placement.*:*AnyK:*Empty*:*LastShard*:*Minlength")
+set_tests_properties(simulator.1_ranks simulator.2_ranks PROPERTIES COST 200)
 add_rank_test(simulator.shared_gpu 2 cuda THROUGH ${on_simulator} FILTER "*AnyK:*Empty*:*Minlength"
   ENVIRONMENT PTXSIM_SMS=2)
 if(least_architecture LESS_EQUAL 75)

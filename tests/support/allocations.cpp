@@ -69,7 +69,6 @@ void operator delete(void* block, std::size_t /*bytes*/) noexcept {
   operator delete(block);
 }
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" void* mmap(void* start, size_t bytes, int access, int flags, int file,
                       off_t offset) noexcept {
   static auto* const original = reinterpret_cast<decltype(mmap)*>(dlsym(RTLD_NEXT, "mmap"));
@@ -85,5 +84,4 @@ extern "C" int munmap(void* pages, size_t bytes) noexcept {
   if (pages != nullptr && replace_mapping(pages, nullptr)) count(-static_cast<Index>(bytes));
   return original(pages, bytes);
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 #endif

@@ -35,7 +35,7 @@ void trace(const char* call, int descriptor) {
 
 }  // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(bugprone-exception-escape)
 extern "C" ssize_t pwrite(int descriptor, const void* bytes, size_t count, off_t offset) {
   trace("write", descriptor);
   return original(pwrite, "pwrite")(descriptor, bytes, count, offset);
@@ -61,4 +61,4 @@ extern "C" int statfs(const char* path, struct statfs* system) noexcept {
   if (const char* magic = std::getenv("FILE_SYSTEM")) system->f_type = std::stol(magic, nullptr, 0);
   return result;
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(bugprone-exception-escape)
