@@ -192,33 +192,33 @@ class ToneJob final : public Job {
     return timing.run_residual <= 0.1 * std::abs(timing.step);
   }
 
+  /// Whether each piece of these times would pay for much of the whole record's grid.
+  [[nodiscard]] bool are_unsorted(Range times, Index piece) const {
+    return inputs_.signals() > 0 && pieces_overlap(inputs_.times, times, piece);
+  }
+
   /// Every slice of unsorted times pays for the whole record's grid, so those start long.
   Index first_slice(Summer& summer, const Chunking& chunking, Range times, Range tones) {
     Index length = 1;
-    if (times.size() > 4 * kKiB && inputs_.signals() > 0) {
+    if (times.size() > 4 * kKiB && are_unsorted(times, kKiB)) {
       Timing like = load_times({times.begin, std::min(times.begin + chunking.times, times.end)});
-      const auto [low, high] = std::ranges::minmax(like.times.first(std::min(like.count, kKiB)));
       const auto seconds = [&](Index count) {
         like.count = round_up(count, like.run_length = std::min(like.run_length, count));
         return summer.cost(like, tones) *
                static_cast<double>(ceil_div(inputs_.signals(), chunking.signals));
       };
-      if (high - low > (like.most - like.least) / 2) {
-        for (length = times.size(); length > 1 && seconds(length) > kLongSliceSeconds;) length /= 2;
-      }
+      for (length = times.size(); length > 1 && seconds(length) > kLongSliceSeconds;) length /= 2;
     }
     return static_cast<Index>(context_.team().min(static_cast<double>(length)));
   }
 
   void order_by_value(Range slice, const Chunking& chunking) {
-    Team& team = context_.team();
-    if (inputs_.moves || has_even_runs() || inputs_.signals() == 0 ||
-        team.max(slice.size() > 2 * chunking.times ? 1 : 0) == 0)
+    if (inputs_.moves || has_even_runs() ||
+        context_.team().max(are_unsorted(slice, chunking.times) ? 1 : 0) == 0)
       return;
     chunk_.reset();
-    order_.emplace(context_, inputs_.times, slice, chunking.times);
-    if (team.max(order_->pays() ? 1 : 0) == 0) return order_.reset();
-    order_->arrange(writes() ? inputs_.signals() : 0);
+    order_.emplace(context_, inputs_.times, slice, chunking.times,
+                   writes() ? inputs_.signals() : 0);
   }
 
   void write_in_given_order(Range slice, const Chunking& chunking) {

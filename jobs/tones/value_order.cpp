@@ -1,29 +1,34 @@
 #include "tones/value_order.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
 namespace shardrun::tones {
 
-ValueOrder::ValueOrder(Context& context, const Array& times, Range slice, Index chunk)
-    : context_(context),
-      times_(times),
-      slice_(slice),
-      buckets_(std::min(8 * ceil_div(slice.size(), chunk) + 1, ceil_div(chunk, 4))),
-      file_(context.resources().scratch) {
+bool pieces_overlap(const Array& times, Range slice, Index piece) {
+  constexpr Index kMostPieces = 32;
+  constexpr Index kSamples = 16;
+  const Index pieces = slice.size() / piece;
+  if (pieces < 2) return false;
+  const Index looked_at = std::min(pieces, kMostPieces);
+  double least = INFINITY;
   double most = -INFINITY;
   double spans = 0;
-  std::vector<double> scratch;
-  for_pieces(slice, chunk, [&](Range some) {
-    const auto [low, high] = std::ranges::minmax(times.finite_elements(some, scratch));
-    least_ = std::min(least_, low);
+  for (Index i = 0; i < looked_at; ++i) {
+    const Index first = slice.begin + i * (pieces - 1) / (looked_at - 1) * piece;
+    std::array<double, kSamples> sample{};
+    for (Index j = 0; j < kSamples; ++j)
+      sample[j] = times.value(first + j * (piece - 1) / (kSamples - 1));
+    const auto [low, high] = std::ranges::minmax(sample);
+    least = std::min(least, low);
     most = std::max(most, high);
     spans += high - low;
-  });
-  pays_ = spans > 2 * (most - least_) && !slice.empty();
-  const double rate = static_cast<double>(buckets_) / (most - least_);
-  if (std::isnormal(rate)) buckets_per_second_ = rate;
+  }
+  const double covered =
+      spans * static_cast<double>(slice.size()) / static_cast<double>(looked_at * piece);
+  return covered > 2 * (most - least);
 }
 
 template <class Visit>
@@ -33,14 +38,29 @@ void ValueOrder::for_times(Range places, const Visit& visit) const {
     Index place = some.begin;
     for (const double time : times_.elements(some, scratch)) {
       const double position = buckets_per_second_ > 0 ? (time - least_) * buckets_per_second_ : 0;
-      visit(place++, time, std::min(static_cast<Index>(position), buckets_ - 1));
+      visit(place++, time, std::min(static_cast<Index>(position), std::ssize(starts_) - 1));
     }
     context_.poll();
   });
 }
 
-void ValueOrder::arrange(Index signals) {
-  starts_.assign(buckets_, 0);
+ValueOrder::ValueOrder(Context& context, const Array& times, Range slice, Index chunk,
+                       Index signals)
+    : context_(context),
+      times_(times),
+      slice_(slice),
+      starts_(std::min(8 * ceil_div(slice.size(), chunk) + 1, ceil_div(chunk, 4))),
+      file_(context.resources().scratch) {
+  double most = -INFINITY;
+  std::vector<double> scratch;
+  for_pieces(slice, chunk, [&](Range some) {
+    const auto [low, high] = std::ranges::minmax(times.finite_elements(some, scratch));
+    least_ = std::min(least_, low);
+    most = std::max(most, high);
+  });
+  const double rate = static_cast<double>(starts_.size()) / (most - least_);
+  if (std::isnormal(rate)) buckets_per_second_ = rate;
+
   for_times(slice_, [&](Index /*place*/, double /*time*/, Index bucket) { ++starts_[bucket]; });
   std::exclusive_scan(starts_.begin(), starts_.end(), starts_.begin(), Index{0});
   const Index count = (1 + signals) * slice_.size();

@@ -5,16 +5,16 @@
 
 namespace shardrun::tones {
 
+/// Whether the slice's pieces of this length together span its times more than twice over, judged
+/// by a small sample.
+bool pieces_overlap(const Array& times, Range slice, Index piece);
+
 /// Unsorted times, put nearly in order of value in a temporary file. Without that, every chunk of
 /// them would span the whole record, and the work would grow as the square of its length.
 class ValueOrder {
  public:
-  /// Whether chunks of this length overlap so much that the order pays. It refuses NaN.
-  ValueOrder(Context& context, const Array& times, Range slice, Index chunk);
-  [[nodiscard]] bool pays() const { return pays_; }
-
-  /// Sorts the times by bucket, and makes room for the sums of so many signals.
-  void arrange(Index signals);
+  /// Sorts the times by bucket, and makes room for the sums of so many signals. It refuses NaN.
+  ValueOrder(Context& context, const Array& times, Range slice, Index chunk, Index signals);
 
   /// These take places within the slice, in the new order.
   [[nodiscard]] std::span<const double> times(Range places) const { return row(0, places); }
@@ -36,10 +36,8 @@ class ValueOrder {
   Context& context_;
   const Array& times_;
   Range slice_;
-  Index buckets_;
   double least_ = INFINITY;
   double buckets_per_second_ = 0;
-  bool pays_ = false;
   /// For each bucket, its first place and its next.
   std::vector<Index> starts_;
   std::vector<Index> cursors_;

@@ -174,7 +174,7 @@ std::vector<std::string> input_files(const Command& command) {
     }
     if (!command.arguments.holds<std::string>(option.name)) continue;
     const auto& text = command.arguments.get<std::string>(option.name);
-    if (option.takes_requests && text == "-") {
+    if (command.reads_requests_for(option)) {
       if (!command.out().empty() || command.common.has("checkpoint")) {
         refuse("--{} - answers on standard output; leave out --out and --checkpoint", option.name);
       }

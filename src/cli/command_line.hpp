@@ -27,6 +27,11 @@ struct Command {
 
   [[nodiscard]] bool generates() const { return entry != nullptr && spec == &entry->generator; }
   [[nodiscard]] std::string out() const;
+  /// Whether the option was given as `-`, for requests on standard input.
+  [[nodiscard]] bool reads_requests_for(const Option& option) const {
+    return option.takes_requests && arguments.holds<std::string>(option.name) &&
+           arguments.get<std::string>(option.name) == "-";
+  }
 };
 
 Command parse_command_line(const std::string& program, std::span<const std::string> words,

@@ -107,11 +107,8 @@ void execute(const Command& command, Team& team) {
         "a launcher does not report errors in writing standard output, so the checkpoint could go "
         "while the results are cut short; add --out");
   }
-  const auto is_dash = [&](const Option& option) {
-    return option.takes_requests && command.arguments.holds<std::string>(option.name) &&
-           command.arguments.get<std::string>(option.name) == "-";
-  };
-  if (!team.is_root() && std::ranges::any_of(command.spec->options, is_dash))
+  const auto serves = [&](const Option& option) { return command.reads_requests_for(option); };
+  if (!team.is_root() && std::ranges::any_of(command.spec->options, serves))
     discard_standard_input();
   ResultFolder folder(team, command.out(), command.common.flag("overwrite"), input_files(command));
   NpyOutputs outputs(folder.staging(), folder.is_shared());

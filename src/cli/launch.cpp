@@ -25,9 +25,8 @@ bool is_set(const char* name) {
   return std::getenv(name) != nullptr;
 }
 
-int ranks_on_host() {
-  const char* text = std::getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
-  return text != nullptr ? static_cast<int>(std::strtol(text, nullptr, 10)) : 0;
+Index ranks_on_host() {
+  return number_in("OMPI_COMM_WORLD_LOCAL_SIZE");
 }
 
 /// MPI would try to reach the mpirun of an outer launch.
@@ -92,7 +91,7 @@ std::string binding_advice() {
   cpu_set_t all;
   if (mpirun == 0 || sched_getaffinity(0, sizeof(own), &own) != 0 ||
       sched_getaffinity(mpirun, sizeof(all), &all) != 0 ||
-      2 * CPU_COUNT(&own) * ranks_on_host() > CPU_COUNT(&all))
+      2 * ranks_on_host() * CPU_COUNT(&own) > CPU_COUNT(&all))
     return "";
   return fmt::format(
       "mpirun bound this rank to {} of {} cores; give it --bind-to none to use them all",

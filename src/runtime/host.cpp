@@ -47,11 +47,6 @@ std::vector<fs::path> cgroup_folders(const std::string& root) {
   return folders;
 }
 
-Index number_in(const char* variable) {
-  const char* text = std::getenv(variable);
-  return text == nullptr ? 0 : std::strtoll(text, nullptr, 10);
-}
-
 /// Limits that hold even where no cgroup enforces them.
 void apply_process_limits(Host& host) {
   host.own_memory = host.free_memory;
@@ -115,6 +110,11 @@ Host recent_limits() {
 }
 
 }  // namespace
+
+Index number_in(const char* variable) {
+  const char* text = std::getenv(variable);
+  return text == nullptr ? 0 : std::strtoll(text, nullptr, 10);
+}
 
 Host Host::inspect(const std::string& root) {
   Host host = root.empty() ? recent_limits() : read_limits(root);

@@ -31,6 +31,9 @@ double share_of_cores(const Host& own, const std::vector<Host>& neighbours);
 /// That share in whole threads, and no more than Slurm granted.
 int fair_threads(const Host& own, const std::vector<Host>& neighbours);
 
+/// The whole number in an environment variable; 0 if there is none.
+Index number_in(const char* variable);
+
 /// What Slurm granted each task; 0 if it has not said.
 int slurm_cores_per_task();
 

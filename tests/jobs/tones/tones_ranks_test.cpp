@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "support/jobs.hpp"
+#include "tones/value_order.hpp"
 
 namespace shardrun::test::tones_test {
 namespace {
@@ -393,6 +394,20 @@ TEST(Tones, DividesUnsortedTimesByValueWhenThatIsCheapest) {
   EXPECT_THAT(outcome.get<double>("signal"),
               testing::Pointwise(testing::DoubleNear(expected_for(c).bound[0]),
                                  other.get<double>("signal")));
+}
+
+TEST(Tones, ReordersOnlyTimesWhosePiecesOverlap) {
+  const auto overlap = [](const Values& times, Index piece) {
+    const Index count = std::ssize(times);
+    return shardrun::tones::pieces_overlap(Array::of("t", {count}, times), {0, count}, piece);
+  };
+  Values times = random_values(5000, -2, 3, 25);
+  for (const Index piece : {10, 1000}) EXPECT_TRUE(overlap(times, piece)) << piece;
+  EXPECT_FALSE(overlap(times, 3000));
+  std::ranges::sort(std::span(times).first(2500));
+  EXPECT_TRUE(overlap(times, 100));
+  std::ranges::sort(times, std::greater());
+  for (const Index piece : {1, 10, 1000}) EXPECT_FALSE(overlap(times, piece)) << piece;
 }
 
 TEST(Tones, PutsUnsortedTimesBackInTheirPlacesUnderASmallCap) {
