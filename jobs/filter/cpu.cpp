@@ -115,9 +115,9 @@ class CpuEngine final : public Engine {
       : context_(context),
         problem_(problem),
         length_(problem.blocks.block_length),
-        workers_(context.workers_within(context.resources().memory / 4, 48 * length_)),
+        workers_(context.workers_within(context.resources().host_memory / 4, 48 * length_)),
         shard_(context.shard(problem.blocks)),
-        keeps_marks_(shard_.size() <= context.resources().memory),
+        keeps_marks_(shard_.size() <= context.resources().host_memory),
         marks_(keeps_marks_ ? ceil_div(shard_.size(), 64) : 0),
         is_marked_(ceil_div(shard_.size(), length_)) {}
 

@@ -1,5 +1,7 @@
 // The CUDA backend. Each condition clears bits in a mask of the rows, which stays on the GPU from
 // the count to the gather. One kernel then gathers all columns, and one download delivers them.
+//
+// Rows that do not stay on the GPU are counted by the host, so that each is uploaded only once.
 #include <cuda_fp16.h>
 
 #include <cub/block/block_scan.cuh>
@@ -143,24 +145,27 @@ bool with_stored_type(DType dtype, const Visit& visit) {
 class CudaEngine final : public Engine {
  public:
   CudaEngine(Context& context, const Problem& problem)
-      : context_(context),
-        device_(cuda::device_of(context)),
-        problem_(problem),
-        shard_(context.shard(problem.blocks)) {
+      : context_(context), device_(cuda::device_of(context)), problem_(problem) {
+    const Range shard = context.shard(problem.blocks);
     Index row_bytes = 0;
     for (const auto& named : problem.columns) row_bytes += named.second.dtype().bytes;
-    const Index memory = context.resources().memory;
-    keeps_mask_ = shard_.size() / 8 <= memory / 16;
-    mask_ = {device_, ceil_div(keeps_mask_ ? shard_.size() : problem.window, kWordRows)};
     for (const auto& named : problem.columns)
-      columns_.emplace_back(device_, named.second, shard_, problem.window,
-                            memory / 2 / row_bytes * named.second.dtype().bytes);
+      columns_.emplace_back(
+          device_, named.second, shard, problem.window,
+          context.resources().memory / 2 / row_bytes * named.second.dtype().bytes);
+    resident_ = columns_.front().kept();
+    mask_ = {device_, ceil_div(resident_.size(), kWordRows)};
+    if (resident_ == shard) return;
+    resident_.end -= resident_.size() % problem.blocks.block_length;
+    window_mask_ = {device_, ceil_div(problem.window, kWordRows)};
+    host_ = make_cpu_engine(context, problem);
   }
 
   void count(Range rows, std::span<std::int32_t> counts) override {
     const Index length = problem_.blocks.block_length;
-    const DeviceArray<std::int32_t> on_gpu(device_, std::ssize(counts));
-    const auto count_piece = [&](Range some) {
+    const Range here{rows.begin, std::clamp(resident_.end, rows.begin, rows.end)};
+    const DeviceArray<std::int32_t> on_gpu(device_, ceil_div(here.size(), length));
+    columns_.front().for_pieces_of(here, [&](Range some) {
       mark(some, [&](std::size_t column) { return columns_[column].elements(some); });
       cuda::launch(device_, count_kernel,
                    {ceil_div(ceil_div(some.size(), length), kThreads / kWarpSize), kThreads},
@@ -169,11 +174,10 @@ class CudaEngine final : public Engine {
                    on_gpu.data() + (some.begin - rows.begin) / length);
       context_.advance(static_cast<double>(some.size()));
       context_.poll();
-    };
-    keeps_mask_ ? columns_.front().for_pieces_of(rows, count_piece)
-                : for_pieces(rows, problem_.window, count_piece);
-    device_.download(on_gpu.data(), counts);
-    marked_ = {marked_.end == rows.begin ? marked_.begin : rows.begin, rows.end};
+    });
+    if (here != rows) host_->count({here.end, rows.end}, counts.subspan(on_gpu.size()));
+    device_.download(on_gpu.data(), counts.first(on_gpu.size()));
+    if (!here.empty()) marked_ = {marked_.end == here.begin ? marked_.begin : here.begin, here.end};
   }
 
   void gather(Range rows, std::span<const std::int32_t> counts, const Kept& kept) override {
@@ -187,8 +191,8 @@ class CudaEngine final : public Engine {
       columns.push_back({columns_[c].elements(rows), out.data() + deliveries[c].offset,
                          problem_.column(c).dtype().bytes});
     columns.push_back({nullptr, out.data() + deliveries.back().offset, sizeof(Index)});
-    // A resumed run has counts for rows that it has not marked.
-    if (!keeps_mask_ || rows.begin < marked_.begin || rows.end > marked_.end)
+    // The host or an earlier run may have counted these rows.
+    if (rows.begin < marked_.begin || rows.end > marked_.end)
       mark(rows, [&](std::size_t column) { return columns[column].values; });
 
     std::vector<std::int32_t> starts(counts.size());
@@ -203,7 +207,8 @@ class CudaEngine final : public Engine {
 
  private:
   [[nodiscard]] unsigned* mask_of(Range rows) const {
-    return mask_.data() + (keeps_mask_ ? (rows.begin - shard_.begin) / kWordRows : 0);
+    if (rows.end > resident_.end) return window_mask_.data();
+    return mask_.data() + (rows.begin - resident_.begin) / kWordRows;
   }
 
   /// `fetch(column)` gives these rows of it on the GPU, and is called once at most.
@@ -239,11 +244,12 @@ class CudaEngine final : public Engine {
   Context& context_;
   cuda::Device& device_;
   const Problem& problem_;
-  Range shard_;
-  /// If not, the mask holds one window.
-  bool keeps_mask_;
+  /// The blocks that stay on the GPU, which `mask_` covers.
+  Range resident_;
   Range marked_;
   DeviceArray<unsigned> mask_;
+  DeviceArray<unsigned> window_mask_;
+  std::unique_ptr<Engine> host_;
   /// They keep equally many rows on the GPU.
   std::vector<cuda::Column<std::byte>> columns_;
 };

@@ -21,6 +21,9 @@ class Column {
     feed_.copy(kept_, values_.data());
   }
 
+  /// The elements that stay on the card: the shard, or its start.
+  [[nodiscard]] Range kept() const { return kept_; }
+
   /// Calls `visit` on consecutive pieces of `range` that `elements` can give: long ones, in whole
   /// windows, as far as they stay on the card, and then one window at a time.
   template <class Visit>
