@@ -5,10 +5,31 @@
 #include "cuda/check.hpp"
 
 namespace shardrun::cuda {
+namespace {
+
+/// Shares each buffer among at most so many threads, in whole short buffers.
+Chunks on_threads(int threads, Chunks chunks) {
+  return [threads, chunks = std::move(chunks)](Index offset, std::span<std::byte> bytes) {
+    const Index size = std::ssize(bytes);
+    std::vector<std::future<void>> parts;
+    for_pieces(
+        {0, size}, round_up(ceil_div(size, threads), Staging::kBufferBytes), [&](Range part) {
+          parts.push_back(std::async(part.begin == 0 ? std::launch::deferred : std::launch::async,
+                                     std::cref(chunks), offset + part.begin,
+                                     bytes.subspan(part.begin, part.size())));
+        });
+    for (auto& part : parts) part.get();
+  };
+}
+
+}  // namespace
 
 // With two threads, one copies on the host while the other's buffer crosses the bus.
 Staging::Staging(int ordinal, cudaStream_t work, int threads)
-    : ordinal_(ordinal), threads_(std::clamp(threads, 2, 12)), unmade_(2 * threads_), work_(work) {
+    : ordinal_(ordinal),
+      threads_(std::clamp(threads, 2, 12)),
+      short_{kBufferBytes, 2 * threads_},
+      work_(work) {
   for (cudaStream_t* stream : {&uploads_, &downloads_})
     check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "create a stream");
   check(cudaEventCreateWithFlags(&mark_, cudaEventDisableTiming), "create an event");
@@ -19,9 +40,11 @@ Staging::~Staging() {
     cudaStreamSynchronize(stream);
     cudaStreamDestroy(stream);
   }
-  for (const Pinned& buffer : free_) {
-    if (buffer.data != nullptr) cudaFreeHost(buffer.data);
-    if (buffer.copied != nullptr) cudaEventDestroy(buffer.copied);
+  for (const Pool* pool : {&short_, &long_}) {
+    for (const Pinned& buffer : pool->free) {
+      if (buffer.data != nullptr) cudaFreeHost(buffer.data);
+      if (buffer.copied != nullptr) cudaEventDestroy(buffer.copied);
+    }
   }
   cudaEventDestroy(mark_);
 }
@@ -31,33 +54,35 @@ void Staging::order(cudaStream_t first, cudaStream_t second) const {
   check(cudaStreamWaitEvent(second, mark_, 0), "order two streams");
 }
 
-Staging::Pinned Staging::take() {
+Staging::Pinned Staging::take(Pool& pool) {
   std::unique_lock lock(mutex_);
-  if (unmade_ > 0 && (free_.empty() || cudaEventQuery(free_.front().copied) != cudaSuccess)) {
-    --unmade_;
+  if (pool.unmade > 0 &&
+      (pool.free.empty() || cudaEventQuery(pool.free.front().copied) != cudaSuccess)) {
+    --pool.unmade;
     return {};
   }
-  returned_.wait(lock, [&] { return !free_.empty(); });
-  const Pinned oldest = free_.front();
-  free_.pop_front();
+  returned_.wait(lock, [&] { return !pool.free.empty(); });
+  const Pinned oldest = pool.free.front();
+  pool.free.pop_front();
   return oldest;
 }
 
-void Staging::give_back(Pinned buffer) noexcept {
+void Staging::give_back(Pool& pool, Pinned buffer) noexcept {
   const std::scoped_lock lock(mutex_);
-  free_.push_back(buffer);
-  returned_.notify_one();
+  pool.free.push_back(buffer);
+  returned_.notify_all();
 }
 
 void Staging::copy(cudaMemcpyKind kind, std::byte* on_card, Range bytes, const Chunks& chunks,
                    cudaStream_t stream) {
   const bool uploads = kind == cudaMemcpyHostToDevice;
-  Pinned buffer = take();
+  Pool& pool = bytes.size() > kBufferBytes ? long_ : short_;
+  Pinned buffer = take(pool);
   try {
     if (buffer.copied == nullptr)
       check(cudaEventCreateWithFlags(&buffer.copied, cudaEventDisableTiming), "create an event");
     if (buffer.data == nullptr)
-      check(cudaMallocHost(&buffer.data, kBufferBytes), "pin host memory");
+      check(cudaMallocHost(&buffer.data, pool.buffer_bytes), "pin host memory");
     check(cudaEventSynchronize(buffer.copied), "copy data");
     const std::span pinned(static_cast<std::byte*>(buffer.data), bytes.size());
     std::byte* there = on_card + bytes.begin;
@@ -71,10 +96,10 @@ void Staging::copy(cudaMemcpyKind kind, std::byte* on_card, Range bytes, const C
       chunks(bytes.begin, pinned);
     }
   } catch (...) {
-    give_back(buffer);
+    give_back(pool, buffer);
     throw;
   }
-  give_back(buffer);
+  give_back(pool, buffer);
 }
 
 struct Transfer::State {
@@ -99,19 +124,21 @@ struct Transfer::State {
 Transfer::Transfer(Staging& staging, cudaMemcpyKind kind, std::span<std::byte> on_card,
                    Chunks chunks) {
   if (on_card.empty()) return;
+  const bool uploads = kind == cudaMemcpyHostToDevice;
+  const Index size = std::ssize(on_card);
+  const Index piece = uploads ? Staging::kBufferBytes : Staging::kLongBufferBytes;
+  const Index count = std::min<Index>(uploads ? staging.threads() : 2, ceil_div(size, piece));
+  if (!uploads) chunks = on_threads(staging.threads() / static_cast<int>(count), std::move(chunks));
   state_ = std::make_shared<State>(staging, kind, std::move(chunks));
   // The work so far may still read an upload's destination, or write a download's source.
   staging.order(staging.work(), staging.stream_for(kind));
-  const Index size = std::ssize(on_card);
-  const auto move_chunks = [on_card, size, &state = *state_] {
+  const auto move_chunks = [on_card, size, piece, &state = *state_] {
     check(cudaSetDevice(state.staging.ordinal()), "open the GPU");  // Each thread has its own.
-    for (Index at = 0; (at = state.next.fetch_add(Staging::kBufferBytes)) < size;) {
-      state.staging.copy(state.kind, on_card.data(),
-                         {at, std::min(at + Staging::kBufferBytes, size)}, state.chunks,
+    for (Index at = 0; (at = state.next.fetch_add(piece)) < size;) {
+      state.staging.copy(state.kind, on_card.data(), {at, std::min(at + piece, size)}, state.chunks,
                          state.staging.stream_for(state.kind));
     }
   };
-  const Index count = std::min<Index>(staging.threads(), ceil_div(size, Staging::kBufferBytes));
   for (Index i = 0; i < count; ++i)
     state_->workers.push_back(std::async(std::launch::async, move_chunks));
 }

@@ -13,6 +13,8 @@ namespace shardrun::cuda {
 class Staging {
  public:
   static constexpr Index kBufferBytes = 2 * kMiB;
+  /// The host must wait for each buffer of a download, so a long one takes two of this size.
+  static constexpr Index kLongBufferBytes = 16 * kMiB;
 
   Staging(int ordinal, cudaStream_t work, int threads);
   ~Staging();
@@ -38,21 +40,27 @@ class Staging {
     cudaEvent_t copied = nullptr;
   };
 
-  Pinned take();
-  void give_back(Pinned buffer) noexcept;
+  struct Pool {
+    Index buffer_bytes;
+    /// Pinning is slow, so a buffer is made only when all others are busy.
+    int unmade;
+    /// Oldest first. The last upload from one may still be under way.
+    std::deque<Pinned> free{};
+  };
+
+  Pinned take(Pool& pool);
+  void give_back(Pool& pool, Pinned buffer) noexcept;
 
   int ordinal_;
   int threads_;
-  /// Pinning is slow, so a buffer is made only when all others are busy.
-  int unmade_;
+  Pool short_;
+  Pool long_{kLongBufferBytes, 2};
   cudaStream_t work_;
   cudaStream_t uploads_ = nullptr;
   cudaStream_t downloads_ = nullptr;
   cudaEvent_t mark_ = nullptr;
   std::mutex mutex_;
   std::condition_variable returned_;
-  /// Oldest first. The last upload from one may still be under way.
-  std::deque<Pinned> free_;
 };
 
 }  // namespace shardrun::cuda

@@ -21,7 +21,7 @@ std::vector<int> counting(Index count, int first) {
 TEST_F(GpuRuntime, MovesAnySizeInBothDirections) {
   cuda::Device device = open();
   for (const Index count :
-       {Index{0}, Index{1}, Index{1025}, kBuffer, kBuffer + 1, 9 * kBuffer - 3}) {
+       {Index{0}, Index{1}, Index{1025}, kBuffer, kBuffer + 1, 9 * kBuffer - 3, 19 * kBuffer + 5}) {
     const auto values = counting(count, static_cast<int>(count));
     const auto on_gpu = cuda::to_device<int>(device, values);
     EXPECT_TRUE(device.download(on_gpu.data(), count) == values) << count;
@@ -50,6 +50,10 @@ TEST_F(GpuRuntime, OutlivesTransfersThatFailOrAreDropped) {
     auto upload = device.begin_upload(on_gpu.bytes(), [](Index, auto) { refuse("bad bytes"); });
     if (round % 2 == 0) {
       EXPECT_THROW(upload.finish(), Error);
+    }
+    auto download = device.begin_download(on_gpu.bytes(), [](Index, auto) { refuse("no room"); });
+    if (round % 2 == 0) {
+      EXPECT_THROW(download.finish(), Error);
     }
   }
   device.upload<int>(values, on_gpu.data());
