@@ -27,34 +27,30 @@ Segments::Segments(const Timing& timing, const Band& band) {
     return;
   }
   const auto times = timing.times;
-  const double per_second = band.duration > 0 ? 1 / band.duration : 0;
-  const Index count = std::max<Index>(std::llround((timing.most - timing.least) * per_second), 1);
-  const auto stretch_of = [&, least = timing.least](double time) {
-    return std::min(static_cast<Index>((time - least) * per_second), count - 1);
-  };
+  const Stretches stretches(timing, band);
+  const Index count = stretches.count;
 
   if (count > 1 && !std::is_sorted(times.begin(), times.end())) {
     order.resize(times.size());
     if (count <= timing.count) {
       std::vector<std::int32_t> next(count + 1);
-      for (const double time : times) ++next[stretch_of(time) + 1];
+      for (const double time : times) ++next[stretches.of(time) + 1];
       std::partial_sum(next.begin(), next.end(), next.begin());
-      for (std::int32_t i = 0; i < timing.count; ++i) order[next[stretch_of(times[i])]++] = i;
+      for (std::int32_t i = 0; i < timing.count; ++i) order[next[stretches.of(times[i])]++] = i;
     } else {
       std::iota(order.begin(), order.end(), 0);
       std::sort(order.begin(), order.end(), [&](auto a, auto b) { return times[a] < times[b]; });
     }
   }
   const auto stretch_at = [&](Index place) {
-    return stretch_of(times[order.empty() ? place : order[place]]);
+    return stretches.of(times[order.empty() ? place : order[place]]);
   };
   for (Index begin = 0; begin < timing.count;) {
     const Index stretch = stretch_at(begin);
     const Index end = begin + first_where(timing.count - begin, [&](Index i) {
                         return stretch_at(begin + i) != stretch;
                       });
-    list.push_back(
-        {timing.least + (static_cast<double>(stretch) + 0.5) * band.duration, {begin, end}});
+    list.push_back({stretches.anchor(stretch), {begin, end}});
     begin = end;
   }
 }

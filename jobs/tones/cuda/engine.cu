@@ -1,5 +1,6 @@
 // The CUDA backend: spreading by atomic adds, and cuFFT.
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "shardrun/buffer.hpp"
@@ -16,6 +17,8 @@ constexpr Index kBusyThreads = 256 * kKiB;
 /// One launch of the direct sum stays short enough for the progress to move.
 constexpr Index kMostPairsAtOnce = Index{1} << 36;
 constexpr Index kMostGridBytes = 512 * kMiB;
+/// Finding the empty stretches costs a pass and two waits, so up to a third are summed anyway.
+constexpr double kSparse = 1.5;
 
 /// A Spreader, with the memory that it points to.
 struct DeviceAxis {
@@ -168,12 +171,40 @@ class CudaEngine final : public Engine {
     }
   }
 
+  /// In rising order: all of them, or only those that hold a time if many are thought empty.
+  std::vector<Index> stretches_to_sum(const Timing& timing, const Stretches& stretches) {
+    if (static_cast<double>(stretches.count) <= kSparse * timing.occupied(stretches.duration)) {
+      std::vector<Index> all(stretches.count);
+      std::iota(all.begin(), all.end(), 0);
+      return all;
+    }
+    const Index most = std::min(stretches.count, timing.count);
+    const auto bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(most + most / 2)));
+    const DeviceArray<unsigned long long> slots(device_, Index{1} << bits);
+    const DeviceArray<Index> length(device_, 1);
+    const DeviceArray<Index> list(device_, most);
+    device_.zero(slots.bytes());
+    device_.zero(length.bytes());
+    cuda::for_each(
+        device_, timing.count,
+        ListStretches{stretches, times(), slots.data(), bits, length.data(), list.data()});
+    auto found = device_.download(list.data(), device_.download(length.data(), 1).front());
+    std::ranges::sort(found);
+    return found;
+  }
+
   void add_by_segments(const Timing& timing, const Band& band, const std::vector<Signal>& signals,
                        Index memory) {
     const bool interpolates = band.method == Method::Scattered;
-    const Segments segments(timing, band);
-    const auto list = cuda::to_device<Segment>(device_, segments.list);
-    const auto order = cuda::to_device<std::int32_t>(device_, segments.order);
+    const Stretches stretches(timing, band);
+    std::vector<Segment> segments;
+    if (interpolates) {
+      for (const Index stretch : stretches_to_sum(timing, stretches))
+        segments.push_back({stretches.anchor(stretch), {stretch, stretch + 1}});
+    } else {
+      segments = Segments(timing, band).list;
+    }
+    const auto list = cuda::to_device<Segment>(device_, segments);
     const DeviceAxis along(device_, band.axis, band.spreading);
     const auto interpolation = interpolates
                                    ? cuda::to_device<Window>(device_, std::array{band.second.fit()})
@@ -186,16 +217,18 @@ class CudaEngine final : public Engine {
     const DeviceArray<Cell> grids(device_, batch * band.axis.cells);
     const cuda::Fft fft(device_, {band.axis.cells}, batch);
     for_pieces({0, list.size()}, batch, [&](Range some) {
-      const Index members =
-          segments.list[some.end - 1].members.end - segments.list[some.begin].members.begin;
+      const Index members = segments[some.end - 1].members.end - segments[some.begin].members.begin;
       for (const Signal& signal : signals) {
         const SegmentGrids on{
             signal,      along.spreader, interpolation.data(), list.data() + some.begin,
             some.size(), grids.data()};
         transform(device_, on, some.size(), along.spreader, fft, grids);
-        cuda::for_each(device_, members,
-                       SampleSegment{on, interpolates ? times() : nullptr, order.data(),
-                                     sums_.data() + signal.number * timing.count});
+        double* sums = sums_.data() + signal.number * timing.count;
+        if (interpolates) {
+          cuda::for_each(device_, timing.count, SampleStretches{on, stretches, times(), sums});
+        } else {
+          cuda::for_each(device_, members, SampleRuns{on, sums});
+        }
       }
       context_.poll();
     });

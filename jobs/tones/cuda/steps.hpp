@@ -134,6 +134,11 @@ struct SegmentGrids {
     return {frequency, signal.value(i, segments[segment].anchor, weight), segment};
   }
 
+  /// The first segment whose members reach this one; `count` if there is none.
+  [[nodiscard]] __device__ Index holding(Index member) const {
+    return first_where(count, [&](Index i) { return segments[i].members.end > member; });
+  }
+
   [[nodiscard]] __device__ Cell sample(Index segment, Index number) const {
     const Cell cell = grids[segment * along.axis.cells + along.axis.cell_of(number)];
     return {cell.real * along.corrections[number], cell.imaginary * along.corrections[number]};
@@ -200,25 +205,56 @@ __global__ void sample_lattice_kernel(Signal signal, Spreader along, Spreader ac
   }
 }
 
-/// One member of the segments.
-struct SampleSegment {
+/// One time in these pieces of runs.
+struct SampleRuns {
   SegmentGrids on;
-  const double* times;
-  /// Null if the members are the times' own indices.
-  const std::int32_t* order;
   double* sums;
 
   __device__ void operator()(Index thread) const {
-    const Axis& axis = on.along.axis;
-    const Index member = on.segments[0].members.begin + thread;
-    const Index segment =
-        first_where(on.count, [&](Index i) { return on.segments[i].members.end > member; });
-    if (on.interpolation == nullptr) {
-      sums[member] += on.signal.from_units(
-          on.sample(segment, member - on.segments[segment].members.begin).real);
-      return;
+    const Index time = on.segments[0].members.begin + thread;
+    const Index segment = on.holding(time);
+    sums[time] +=
+        on.signal.from_units(on.sample(segment, time - on.segments[segment].members.begin).real);
+  }
+};
+
+/// Lists each stretch that holds a time, once, with the help of a hash set.
+struct ListStretches {
+  Stretches stretches;
+  const double* times;
+  /// 2^`bits` slots, each zero or a stretch's number plus one.
+  unsigned long long* slots;
+  int bits;
+  Index* length;
+  Index* list;
+
+  __device__ void operator()(Index time) const {
+    const Index stretch = stretches.of(times[time]);
+    if (time > 0 && stretches.of(times[time - 1]) == stretch) return;
+    const unsigned long long key = stretch + 1;
+    // Fibonacci hashing, with linear probing.
+    for (auto slot = key * 0x9E3779B97F4A7C15 >> (64 - bits);; slot = (slot + 1) % (1ULL << bits)) {
+      auto held = *static_cast<volatile unsigned long long*>(slots + slot);
+      if (held == 0) held = atomicCAS(slots + slot, 0, key);
+      if (held == 0) list[cuda::add_to(*length, 1)] = stretch;
+      if (held == 0 || held == key) return;
     }
-    const Index time = order == nullptr ? member : order[member];
+  }
+};
+
+/// One scattered time, if it lies in these segments. Their members are the stretches' numbers, so
+/// the times need no sorting.
+struct SampleStretches {
+  SegmentGrids on;
+  Stretches stretches;
+  const double* times;
+  double* sums;
+
+  __device__ void operator()(Index time) const {
+    const Index stretch = stretches.of(times[time]);
+    const Index segment = on.holding(stretch);
+    if (segment == on.count || stretch < on.segments[segment].members.begin) return;
+    const Axis& axis = on.along.axis;
     const double position = axis.position(times[time], on.segments[segment].anchor);
     const Stencil stencil = on.interpolation->stencil(position);
     Cell value{0, 0};

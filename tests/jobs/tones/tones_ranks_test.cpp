@@ -238,6 +238,16 @@ TEST(Tones, TakesTimesInAnyArrangement) {
   expect_accurate(c, kLattice);
 }
 
+TEST(Tones, SkipsTheEmptyStretchesBetweenShuffledBursts) {
+  Case c;
+  c.set_times(random_values(600, 0, 2e-6, 26));
+  const Values starts = random_values(37, 0, 100, 27);
+  for (std::size_t i = 0; i < c.times.size(); ++i) c.times[i] += starts[i / 2 % starts.size()];
+  expect_accurate(c, {"scattered"});
+  c.settings.memory = 128 * kKiB;  // The grids then go in several batches.
+  expect_accurate(c, {"scattered"});
+}
+
 TEST(Tones, TakesFloat32TimesAsStored) {
   Case c;
   for (double& time : c.times) time = static_cast<float>(time);
