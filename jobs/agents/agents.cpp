@@ -56,22 +56,24 @@ class Agents final : public Job {
       theta = next = inputs_.theta;
     }
     context_.team().broadcast(position);
+    context_.team().broadcast(theta);
+    context_.team().broadcast(next);
     context_.declare("theta", kDType<double>, {count_});
     context_.declare("order", kDType<double>, {steps_ + 1});
     if (keeps_history_) context_.declare("history", kDType<double>, {steps_ + 1, count_});
     context_.begin_stage("agents", static_cast<double>(steps_ * context_.shard(blocks_).size()));
 
     for (Index& step = position[0];; ++step) {
-      context_.team().broadcast(theta);
       const Population population = survey(theta);
       record(step, theta, population);
       if (step == steps_) break;
       network_.step = static_cast<std::uint32_t>(first_step_ + step);
       if (step + 1 == steps_ && context_.is_root()) before_last_ = theta;
       engine_->begin_step(network_, population);
-      sweep(context_, "updates", blocks_, [&](Range slice) { update(slice, next); });
+      sweep(context_, "updates", blocks_,
+            [&](Range slice) { engine_->update(inputs_.updaters, slice, next); });
       context_.restart("updates");
-      if (context_.is_root()) theta = next;
+      theta = next;
     }
     if (context_.is_root()) context_.write<double>("theta", 0, theta);
   }
@@ -135,16 +137,6 @@ class Agents final : public Job {
         std::min(std::hypot(mean(population.sines), mean(population.cosines)), 1.0);
     context_.write<double>("order", step, {&order, 1});
     if (keeps_history_) context_.write<double>("history", step * count_, theta);
-  }
-
-  /// The root gets every rank's new angles.
-  void update(Range slice, std::vector<double>& next) {
-    std::vector<double> angles(slice.size());
-    if (!slice.empty())
-      engine_->update(std::span(inputs_.updaters).subspan(slice.begin, slice.size()), angles);
-    gather_into<double>(context_, slice.begin, angles, [&](Index updater, double angle) {
-      if (!std::isnan(angle)) next[inputs_.updaters[updater].agent] = angle;
-    });
   }
 
   Context& context_;

@@ -21,6 +21,8 @@ constexpr int kSteps = 16;
 /// No weight is smaller, and an agent is faint if none of its weights reaches the second.
 constexpr int kFloorExponent = -1000 * kSteps;
 constexpr int kFaintExponent = -800 * kSteps;
+/// Below every angle, so that the largest of the ranks' values is the new angle, if there is one.
+constexpr double kUnchanged = -HUGE_VAL;
 
 /// It depends on the number of agents alone, because the rounding depends on it.
 Index shares_for(Index count) {
@@ -130,6 +132,7 @@ __global__ void __launch_bounds__(kGroup) pairs_kernel(const __grid_constant__ W
   work.sums[blockIdx.y * work.count + number] = sums;
 }
 
+/// Sets the `angles` of the updating agents that have a link.
 template <bool kIsCircular>
 void find_angles(cuda::Device& device, const Work& work, double* angles) {
   const Index shares = shares_for(work.network.count);
@@ -147,7 +150,7 @@ void find_angles(cuda::Device& device, const Work& work, double* angles) {
       const double2 part = work.sums[share * work.count + i];
       all = {all.x + part.x, all.y + part.y};
     }
-    angles[i] = work.closest[i].exponent == INT_MIN ? NAN : atan2(all.x, all.y);
+    if (work.closest[i].exponent > INT_MIN) angles[work.updaters[i].agent] = atan2(all.x, all.y);
   });
 }
 
@@ -169,26 +172,31 @@ class CudaEngine final : public Engine {
     network_.always = always_.data();
   }
 
-  void update(std::span<const Updater> updaters, std::span<double> angles) override {
+  void update(std::span<const Updater> all, Range own, std::vector<double>& next) override {
+    if (all.empty()) return;
+    const DeviceArray<double> angles(device_, network_.count);
+    cuda::for_each(device_, angles.size(),
+                   [to = angles.data()] __device__(Index agent) { to[agent] = kUnchanged; });
     const Index shares = shares_for(network_.count);
-    const Index fit = context_.window_length(
-        {std::ssize(updaters) * context_.team().size(), 1},
-        kBytes<Updater> + kBytes<Closest> + shares * kBytes<double2> + kBytes<double>);
-    for_pieces({0, std::ssize(updaters)}, std::min(fit, ceil_div(kMostPairsAtOnce, network_.count)),
-               [&](Range some) {
-                 const auto on_card =
-                     cuda::to_device(device_, updaters.subspan(some.begin, some.size()));
-                 const DeviceArray<Closest> closest(device_, some.size());
-                 const DeviceArray<double2> sums(device_, shares * some.size());
-                 const DeviceArray<double> results(device_, some.size());
-                 const Work work{network_,    population_,    on_card.data(),
-                                 some.size(), closest.data(), sums.data()};
-                 (population_.is_circular ? find_angles<true> : find_angles<false>)(device_, work,
-                                                                                    results.data());
-                 device_.download(results.data(), angles.subspan(some.begin, some.size()));
-                 context_.advance(static_cast<double>(some.size()));
-                 context_.poll();
-               });
+    const Index fit =
+        context_.window_length({own.size() * context_.team().size(), 1},
+                               kBytes<Updater> + kBytes<Closest> + shares * kBytes<double2>);
+    for_pieces(own, std::min(fit, ceil_div(kMostPairsAtOnce, network_.count)), [&](Range some) {
+      const auto on_card = cuda::to_device(device_, all.subspan(some.begin, some.size()));
+      const DeviceArray<Closest> closest(device_, some.size());
+      const DeviceArray<double2> sums(device_, shares * some.size());
+      const Work work{network_,    population_,    on_card.data(),
+                      some.size(), closest.data(), sums.data()};
+      (population_.is_circular ? find_angles<true> : find_angles<false>)(device_, work,
+                                                                         angles.data());
+      if (some.end < own.end) device_.wait();
+      context_.advance(static_cast<double>(some.size()));
+      context_.poll();
+    });
+    device_.max({angles.data(), angles.data() + angles.size()});
+    std::ranges::transform(
+        device_.download(angles.data(), angles.size()), next, next.begin(),
+        [](double found, double old) { return found == kUnchanged ? old : found; });
   }
 
  private:

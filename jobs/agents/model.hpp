@@ -6,6 +6,7 @@
 #include <memory>
 #include <numbers>
 #include <span>
+#include <vector>
 
 #include "shardrun/context.hpp"
 #include "shardrun/philox.hpp"
@@ -95,8 +96,9 @@ class Engine {
   virtual ~Engine() = default;
   /// The arrays of both stay as they are until the next call.
   virtual void begin_step(const Network& network, const Population& population) = 0;
-  /// The new angles; NaN for an agent that has no link. It advances the progress by agents.
-  virtual void update(std::span<const Updater> updaters, std::span<double> angles) = 0;
+  /// Collective: works out the new angles of the `own` among `all`, and puts every rank's into
+  /// `next`. An agent with no link keeps its angle. It advances the progress by agents.
+  virtual void update(std::span<const Updater> all, Range own, std::vector<double>& next) = 0;
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context);

@@ -88,6 +88,8 @@ void Device::try_collectives() {
     const int before = (team_.rank() + size - 1) % size;
     exchange(values.bytes(), (team_.rank() + 1) % size, received.bytes(), before);
     expect(received, before + 1);
+    max({received.data(), kCount});
+    expect(received, size);
   }
   sum({values.data(), kCount});
   if (team_.is_root()) expect(values, size * (size + 1) / 2);
@@ -220,6 +222,18 @@ void Device::sum(std::span<double> on_card) {
   auto values = download(on_card.data(), std::ssize(on_card));
   team_.sum(values);
   if (team_.is_root()) upload<double>(values, on_card.data());
+}
+
+void Device::max(std::span<double> on_card) {
+  if (team_.size() == 1) return;
+  const Team::Timer timer = time_merge();
+  if (nccl_) return nccl_->max(on_card);
+  auto values = download(on_card.data(), std::ssize(on_card));
+  team_.reduce(values, [](auto& into, const auto& other) {
+    std::ranges::transform(into, other, into.begin(), std::ranges::max);
+  });
+  team_.broadcast(values);
+  upload<double>(values, on_card.data());
 }
 
 void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,

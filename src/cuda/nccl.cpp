@@ -100,4 +100,11 @@ void Nccl::sum(std::span<double> values) {
   });
 }
 
+void Nccl::max(std::span<double> values) {
+  run_group([&] {
+    return ncclAllReduce(values.data(), values.data(), values.size(), ncclFloat64, ncclMax,
+                         communicator_, stream_);
+  });
+}
+
 }  // namespace shardrun::cuda

@@ -21,9 +21,10 @@ class Nccl {
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
 
-  /// See Device. Both are over when they return.
+  /// See Device. They are over when they return.
   void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
   void sum(std::span<double> values);
+  void max(std::span<double> values);
 
  private:
   void run_group(const std::function<ncclResult_t()>& enqueue);

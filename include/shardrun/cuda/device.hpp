@@ -133,6 +133,8 @@ class Device final : public Gpu {
   void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
   /// Collective: adds the other ranks' values to the root's, by the same routes.
   void sum(std::span<double> on_card);
+  /// Collective: every rank gets the largest of the ranks' values at each place. None may be NaN.
+  void max(std::span<double> on_card);
 
   /// For `Fft`.
   FftPlans& fft_plans();

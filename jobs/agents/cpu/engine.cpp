@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "agents/cpu/links.hpp"
+#include "shardrun/passes.hpp"
 #include "shardrun/tile.hpp"
 
 namespace shardrun::agents {
@@ -144,16 +145,20 @@ class CpuEngine final : public Engine {
     population_ = population;
   }
 
-  void update(std::span<const Updater> updaters, std::span<double> angles) override {
+  void update(std::span<const Updater> all, Range own, std::vector<double>& next) override {
     const Index padded = round_up(network_.count, kGroup);
     const int workers = context_.workers_within(context_.resources().memory / 8, padded / 8);
-    context_.parallel({0, std::ssize(updaters)}, ceil_div(32 * kKiB, padded), workers,
-                      [&](Range some, int /*worker*/) {
-                        std::vector<std::uint32_t> words(padded / 32);
-                        for (Index i = some.begin; i < some.end; ++i)
-                          angles[i] = new_angle(updaters[i], words);
-                        context_.advance(static_cast<double>(some.size()));
-                      });
+    std::vector<double> angles(own.size());
+    context_.parallel(own, ceil_div(32 * kKiB, padded), workers, [&](Range some, int /*worker*/) {
+      std::vector<std::uint32_t> words(padded / 32);
+      for (Index i = some.begin; i < some.end; ++i)
+        angles[i - own.begin] = new_angle(all[i], words);
+      context_.advance(static_cast<double>(some.size()));
+    });
+    gather_into<double>(context_, own.begin, angles, [&](Index updater, double angle) {
+      if (!std::isnan(angle)) next[all[updater].agent] = angle;
+    });
+    context_.team().broadcast(next);
   }
 
  private:

@@ -144,3 +144,13 @@ ncclResult_t ncclReduce(const void* sent, void* received, std::size_t count, ncc
                     new_request(comm));
   return ncclSuccess;
 }
+
+ncclResult_t ncclAllReduce(const void* sent, void* received, std::size_t count, ncclDataType_t type,
+                           ncclRedOp_t operation, ncclComm_t comm, cudaStream_t stream) {
+  require(sent == received && type == ncclFloat64 && operation == ncclMax,
+          "the stand-in finds the largest doubles in place");
+  shardrun::in_turn(MPI_Iallreduce, MPI_IN_PLACE,
+                    view(static_cast<double*>(received), count, stream), static_cast<int>(count),
+                    MPI_DOUBLE, MPI_MAX, comm->ranks, new_request(comm));
+  return ncclSuccess;
+}
