@@ -156,7 +156,6 @@ class CudaEngine final : public Engine {
     resident_ = columns_.front().kept();
     mask_ = {device_, ceil_div(resident_.size(), kWordRows)};
     if (resident_ == shard) return;
-    resident_.end -= resident_.size() % problem.blocks.block_length;
     window_mask_ = {device_, ceil_div(problem.window, kWordRows)};
     host_ = make_cpu_engine(context, problem);
   }

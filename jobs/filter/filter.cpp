@@ -18,6 +18,8 @@ namespace {
 
 constexpr const char* kRowsName = "rows";
 constexpr const char* kTableName = "filtered";
+/// For each row of a block that is being tested.
+constexpr Index kScratchBytes = 16;
 
 /// A column's name becomes a file's.
 void check_name(const std::string& name, std::set<std::string>& taken) {
@@ -40,11 +42,11 @@ class Filter final : public Job {
     const Index rows = problem_.column(0).size();
     problem_.blocks = {rows, std::clamp<Index>(std::bit_floor<std::uint64_t>(rows / 256), 256,
                                                Problem::kLongestBlock)};
-    Index row_bytes = 2 * kBytes<Index>;
+    Index row_bytes = 0;
     for (const DType dtype : types_) row_bytes += dtype.bytes;
-    context.require_memory(
-        4 * row_bytes * problem_.blocks.block_length + 32 * problem_.blocks.count(),
-        "one block of rows, and the blocks' counts");
+    context.require_memory(4 * (row_bytes + kScratchBytes) * problem_.blocks.block_length +
+                               32 * problem_.blocks.count(),
+                           "one block of rows, and the blocks' counts");
     problem_.window = context.window_length(problem_.blocks, row_bytes);
     for (const DType dtype : types_) buffers_.emplace_back(problem_.window * dtype.bytes);
 

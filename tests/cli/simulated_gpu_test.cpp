@@ -1,6 +1,10 @@
 // How the command copes with a node's GPUs and with NCCL's failures, on the simulator.
 #include <gmock/gmock.h>
 
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <sstream>
+
 #include "shardrun/array.hpp"
 #include "support/command.hpp"
 
@@ -71,6 +75,37 @@ TEST_F(SimulatedGpu, AFailedSendEndsEveryRank) {
       on_two_ranks("STAND_IN_NCCL_FAULT=send", "search --backend cuda --gallery g.csv --self");
   EXPECT_EQ(run.status, 1) << run.err;
   EXPECT_EQ(occurrences(run.err, "NCCL failed"), 1) << run.err;
+}
+
+TEST_F(SimulatedGpu, StreamingUploadsEachInputOnce) {
+  for (const auto& [job, sizes, inputs] : std::vector<std::array<std::string, 3>>{
+           {"filter", "--rows 2e5",
+            "--column id=id.npy --column w=weight.npy --column l=layer.npy --where 'l==3' "
+            "--where 'id>0'"},
+           {"bincount", "--rows 3e5", "--values values.npy --weights weights.npy"},
+           {"reduce", "--rows 8e5", "--values values.npy"},
+           {"gaussian", "--rows 6e4 --dims 16 --components 2",
+            "--data data.npy --means means.npy --covariances covariances.npy"},
+           {"search", "--rows 2e4 --dims 32 --queries 4",
+            "--gallery gallery.npy --queries queries.npy --top 3"}}) {
+    const Finished run =
+        shell(folder, fmt::format("shardrun generate {0} {1} --out {0} && cd {0} && PTXSIM_SMS=2 "
+                                  "PTXSIM_LOG=log on-simulator shardrun {0} {2} --backend cuda "
+                                  "--memory 1M --out o",
+                                  job, sizes, inputs));
+    ASSERT_EQ(run.status, 0) << run.err;
+    double stored = 0;
+    for (const auto& file : std::filesystem::directory_iterator(folder.path(job)))
+      stored += file.path().extension() == ".npy" ? static_cast<double>(file.file_size()) : 0;
+    double uploaded = 0;
+    std::istringstream log(folder.read(job + "/log"));
+    for (std::string line; std::getline(log, line);) {
+      const auto event = nlohmann::json::parse(line);
+      if (event.value("up", 0) == 1) uploaded += event["bytes"].get<double>();
+    }
+    // The blocks that a run checks at its end, and a model's tables, add a few percent.
+    EXPECT_THAT(uploaded / stored, AllOf(testing::Gt(0.99), testing::Lt(1.08))) << job;
+  }
 }
 
 /// NCCL's abort waits for the other ranks, so they must hear of the failure first.

@@ -21,7 +21,7 @@ class Column {
     feed_.copy(kept_, values_.data());
   }
 
-  /// The elements that stay on the card: the shard, or its start.
+  /// The elements that stay on the card: the shard, or its first whole windows.
   [[nodiscard]] Range kept() const { return kept_; }
 
   /// Calls `visit` on consecutive pieces of `range` that `elements` can give: long ones, in whole
@@ -48,7 +48,7 @@ class Column {
 
   static Range kept_of(Range shard, Index window, Index room) {
     if (shard.size() <= room) return shard;
-    return {shard.begin, shard.begin + std::max<Index>(room - 2 * window, 0)};
+    return {shard.begin, shard.begin + std::max<Index>(room / window - 2, 0) * window};
   }
 
   Index width_;

@@ -28,7 +28,10 @@ class Feed {
     if (range.begin != coming_.begin || range.end > coming_.end) start(range, window());
     coming_ = {};
     upload_.finish();
-    const Range next{range.end, std::min(range.end + range.size(), all_.end)};
+    // A guess that is too short would be uploaded again, so it is the longest since the last jump.
+    longest_ = std::max(range.begin == reached_ ? longest_ : 0, range.size());
+    reached_ = range.end;
+    const Range next{range.end, std::min(range.end + longest_, all_.end)};
     if (next.begin >= all_.begin && !next.empty()) start(next, windows_[1 - front_].data());
     return window();
   }
@@ -66,6 +69,8 @@ class Feed {
   Index width_;
   std::array<DeviceArray<T>, 2> windows_;
   int front_ = 0;
+  Index reached_ = 0;
+  Index longest_ = 0;
   Range coming_;
   /// After the windows, so that it ends before they are freed.
   Transfer upload_;

@@ -124,7 +124,9 @@ class CudaEngine final : public Engine<Out> {
       redone[0] += std::reduce(doubtful_counts.begin(), doubtful_counts.end(), Index{0});
     };
     int turn = 0;
-    for_pieces(rows, piece_, [&](Range piece) {
+    // Equal pieces, since the next one is uploaded before its length is known.
+    const Index pieces = std::max<Index>(ceil_div(rows.size(), piece_), 1);
+    for_pieces(rows, ceil_div(rows.size(), pieces), [&](Range piece) {
       // On the GPU the outputs follow one another, each as [model][row].
       std::byte* start = outputs_[turn++ % 2].data();
       std::vector<cuda::Delivery> deliveries;
