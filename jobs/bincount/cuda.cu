@@ -26,30 +26,29 @@ struct CountRows {
   using Local = unsigned;
   Index* table;
 
-  __device__ static bool accepts(unsigned /*row*/) { return true; }
+  __device__ static bool accepts(double /*weight*/) { return true; }
   __device__ static bool is_used(Local local) { return local > 0; }
-  __device__ static void add(Local& local, int /*bin*/, unsigned /*row*/) { atomicAdd(&local, 1U); }
-  __device__ void add(Index bin, unsigned /*row*/) const { cuda::add_to(table[bin], 1); }
+  __device__ static void add(Local& local, int /*bin*/, double /*weight*/) {
+    atomicAdd(&local, 1U);
+  }
+  __device__ void add(Index bin, double /*weight*/) const { cuda::add_to(table[bin], 1); }
   __device__ void flush(Local local, int bin) const { cuda::add_to(table[bin], local); }
 };
 
 /// Finds each bin's highest place, plus one.
 struct FindPlaces {
   using Local = int;
-  const double* weights;
   int* places;
 
   __device__ static void raise(int& place, int least) {
     if (*static_cast<volatile int*>(&place) < least) atomicMax(&place, least);
   }
-  [[nodiscard]] __device__ bool accepts(unsigned row) const {
-    return fabs(weights[row]) <= DBL_MAX;
-  }
+  __device__ static bool accepts(double weight) { return fabs(weight) <= DBL_MAX; }
   __device__ static bool is_used(Local local) { return local > 0; }
-  __device__ void add(Local& local, int /*bin*/, unsigned row) const {
-    raise(local, WeightSum::place_of(weights[row]) + 1);
+  __device__ static void add(Local& local, int /*bin*/, double weight) {
+    raise(local, WeightSum::place_of(weight) + 1);
   }
-  __device__ void add(Index bin, unsigned row) const { add(places[bin], 0, row); }
+  __device__ void add(Index bin, double weight) const { add(places[bin], 0, weight); }
   __device__ void flush(Local local, int bin) const { raise(places[bin], local); }
 };
 
@@ -69,7 +68,6 @@ __device__ void add_atomically(Wide& sum, Wide term) {
 
 struct AddWeights {
   using Local = WeightSum;
-  const double* weights;
   const int* places;
   WeightSum* table;
 
@@ -78,18 +76,18 @@ struct AddWeights {
     add_atomically<Word>(sum.high, term.high - term.place());
     add_atomically<Word>(sum.low, term.low);
   }
-  [[nodiscard]] __device__ WeightSum aligned(Index bin, unsigned row) const {
-    return WeightSum{__ldg(places + bin) - 1, 0} += WeightSum::of(weights[row]);
+  [[nodiscard]] __device__ WeightSum aligned(Index bin, double weight) const {
+    return WeightSum{__ldg(places + bin) - 1, 0} += WeightSum::of(weight);
   }
 
-  __device__ static bool accepts(unsigned /*row*/) { return true; }
+  __device__ static bool accepts(double /*weight*/) { return true; }
   __device__ static bool is_used(const Local& local) { return (local.high | local.low) != 0; }
   /// Shared memory has no native addition of 64 bits.
-  __device__ void add(Local& local, int bin, unsigned row) const {
-    add_digits<unsigned>(local, aligned(bin, row));
+  __device__ void add(Local& local, int bin, double weight) const {
+    add_digits<unsigned>(local, aligned(bin, weight));
   }
-  __device__ void add(Index bin, unsigned row) const {
-    add_digits<unsigned long long>(table[bin], aligned(bin, row));
+  __device__ void add(Index bin, double weight) const {
+    add_digits<unsigned long long>(table[bin], aligned(bin, weight));
   }
   __device__ void flush(const Local& local, int bin) const {
     add_digits<unsigned long long>(table[bin], local);
@@ -99,6 +97,7 @@ struct AddWeights {
 template <class T>
 struct Rows {
   const T* values;
+  const double* weights;
   unsigned count;
   /// Only these bins are tallied, and those below `shared_bins` in shared memory.
   Range bins;
@@ -119,32 +118,39 @@ __global__ void __launch_bounds__(kThreads) tally_kernel(Rows<T> rows, Tally tal
 
   Index needed = 0;
   bool is_good = true;
-  const auto add = [&](T value, unsigned row) {
-    is_good = tally.accepts(row) && is_good;
+  const auto add = [&](T value, double weight) {
+    is_good = tally.accepts(weight) && is_good;
     const auto low = static_cast<int>(value);
     if (static_cast<unsigned>(low) < static_cast<unsigned>(rows.shared_bins) && low == value)
-      return tally.add(locals[low], low, row);
+      return tally.add(locals[low], low, weight);
     const Index bin = bin_of(value, rows.limit);
     needed = max(needed, bin < 0 ? rows.limit + 1 : bin + 1);
-    if (bin >= rows.bins.begin && bin < rows.bins.end) tally.add(bin, row);
+    if (bin >= rows.bins.begin && bin < rows.bins.end) tally.add(bin, weight);
   };
-  constexpr int kSize = Packet<T>::kSize;
+  constexpr bool kWeighs = !std::is_same_v<Tally, CountRows>;
+  // A thread takes as many rows at once as fill a packet of the widest column.
+  constexpr int kSize = kWeighs ? Packet<double>::kSize : Packet<T>::kSize;
   // Adding a weight is long enough to hide the loads.
-  constexpr int kAhead = std::is_same_v<Tally, AddWeights> ? 1 : kPacketsInFlight;
+  constexpr int kAhead = std::is_same_v<Tally, AddWeights> ? 2 : kPacketsInFlight;
   constexpr unsigned kTile = kAhead * kThreads * kSize;
   const unsigned whole = rows.count / kTile * kTile;
   for (unsigned first = blockIdx.x * kTile + threadIdx.x * kSize; first < whole;
        first += gridDim.x * kTile) {
-    Packet<T> packets[kAhead];
+    Packet<T, kSize> values[kAhead];
+    Packet<double, kWeighs ? kSize : 1> weights[kAhead]{};
 #pragma unroll
-    for (int i = 0; i < kAhead; ++i)
-      packets[i] = *reinterpret_cast<const Packet<T>*>(rows.values + first + i * kThreads * kSize);
+    for (int i = 0; i < kAhead; ++i) {
+      const unsigned row = first + i * kThreads * kSize;
+      values[i] = *reinterpret_cast<const Packet<T, kSize>*>(rows.values + row);
+      if constexpr (kWeighs)
+        weights[i] = *reinterpret_cast<const Packet<double>*>(rows.weights + row);
+    }
 #pragma unroll
     for (int i = 0; i < kAhead * kSize; ++i)
-      add(packets[i / kSize].at[i % kSize], first + i / kSize * kThreads * kSize + i % kSize);
+      add(values[i / kSize].at[i % kSize], weights[i / kSize].at[kWeighs ? i % kSize : 0]);
   }
   for (unsigned row = whole + cuda::grid_thread(); row < rows.count; row += cuda::grid_threads())
-    add(rows.values[row], row);
+    add(rows.values[row], kWeighs ? rows.weights[row] : 0);
   __syncthreads();
 
   for (int bin = static_cast<int>(threadIdx.x); bin < rows.shared_bins; bin += kThreads) {
@@ -227,15 +233,15 @@ class CudaEngine final : public Engine<Bin> {
   }
 
   template <class Tally>
-  void launch(const T* values, Index count, Range bins, const Tally& tally) {
+  void launch(const T* values, const double* weights, Index count, Range bins, const Tally& tally) {
     constexpr Index kEach = kBytes<typename Tally::Local>;
     const Index shared_bins = bins.begin > 0 ? 0 : std::min(bins.end, kSharedBytes / kEach);
     const auto kernel = tally_kernel<T, Tally>;
     const Index blocks = std::min(cuda::resident_blocks(device_, kernel, kThreads, kSharedBytes),
                                   ceil_div(count, 16 * kThreads));
     cuda::launch(device_, kernel, {blocks, kThreads, shared_bins * kEach},
-                 {values, static_cast<unsigned>(count), bins, static_cast<int>(shared_bins),
-                  problem_.limit(), needed_.data()},
+                 {values, weights, static_cast<unsigned>(count), bins,
+                  static_cast<int>(shared_bins), problem_.limit(), needed_.data()},
                  tally);
   }
 
@@ -245,9 +251,9 @@ class CudaEngine final : public Engine<Bin> {
     const double* weights = kIsWeighted ? weights_->elements(rows) : nullptr;
     const auto survey = [&](Range bins) {
       if constexpr (kIsWeighted) {
-        launch(values, rows.size(), bins, FindPlaces{weights, places_.data()});
+        launch(values, weights, rows.size(), bins, FindPlaces{places_.data()});
       } else {
-        launch(values, rows.size(), bins, CountRows{table_.data()});
+        launch(values, weights, rows.size(), bins, CountRows{table_.data()});
       }
     };
     survey({0, room_});
@@ -259,7 +265,7 @@ class CudaEngine final : public Engine<Bin> {
     }
     if constexpr (kIsWeighted) {
       align_table(device_, places_.data(), needed, table_.data());
-      launch(values, rows.size(), {0, needed}, AddWeights{weights, places_.data(), table_.data()});
+      launch(values, weights, rows.size(), {0, needed}, AddWeights{places_.data(), table_.data()});
     }
     return needed;
   }

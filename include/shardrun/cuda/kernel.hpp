@@ -83,10 +83,10 @@ __device__ T warp_inclusive_sum(T value) {
   return value;
 }
 
-/// What one lane reads with its widest load.
-template <class T>
-struct alignas(16) Packet {
-  static constexpr int kSize = 16 / sizeof(T);
+/// What one lane reads with one load; by default, its widest.
+template <class T, int kCount = 16 / sizeof(T)>
+struct alignas(kCount * sizeof(T)) Packet {
+  static constexpr int kSize = kCount;
   T at[kSize];
 };
 
