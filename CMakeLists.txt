@@ -107,9 +107,10 @@ set_source_files_properties(jobs/agents/cpu/engine.cpp jobs/tones/cpu/kernels.cp
   jobs/cholesky/cpu.cpp jobs/gaussian/cpu.cpp jobs/limber/cpu.cpp jobs/search/cpu/sieve.cpp PROPERTIES
   COMPILE_OPTIONS "-ffp-contract=fast;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>")
 
-# Highway includes these again for each target, and Eigen's settings must stay its own.
+# Highway includes these again for each target, and Eigen's settings must stay its own. In search's
+# API, `Index` is a class.
 set_source_files_properties(src/cpu/elementary.cpp src/cpu/simd.cpp src/io/half.cpp
-  jobs/gaussian/spectrum.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  jobs/gaussian/spectrum.cpp jobs/search/api.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Loaded only for an HDF5 file, because its libraries would slow every start.
 find_package(HDF5 1.10.5 COMPONENTS C)
@@ -130,6 +131,10 @@ set_target_properties(shardrun_command PROPERTIES EXPORT_NAME command)
 target_include_directories(shardrun_command PRIVATE src)
 target_compile_definitions(shardrun_command PRIVATE CXXOPTS_NO_REGEX)
 target_link_libraries(shardrun_command PUBLIC shardrun_library PRIVATE cxxopts::cxxopts Threads::Threads)
+
+# Before 1.0, each minor release may change the binary interface.
+set_target_properties(shardrun_library shardrun_command PROPERTIES VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 add_executable(shardrun src/main.cpp)
 target_link_libraries(shardrun PRIVATE shardrun_command)

@@ -1,6 +1,9 @@
-// Usage: time_library JOB [options]
-// Prints the seconds of the fastest of --repeat whole calls of run_job, on arrays in memory.
+// Usage: time_library [median | prepared] JOB [options]
+// Prints the seconds of the fastest of --repeat whole calls of run_job, on arrays in memory. With
+// `median` it is their median, and with `prepared` that of the calls of a PreparedJob.
 // The last call's outputs go to --out, which is a folder that exists.
+#include <algorithm>
+#include <iomanip>
 #include <iostream>
 #include <utility>
 
@@ -31,7 +34,20 @@ void save(const MemoryOutputs& outputs, const std::string& folder) {
   }
 }
 
-double best_seconds(const std::vector<std::string>& words) {
+std::function<MemoryOutputs()> prepared_call(const JobSpec& spec, const Arguments& all,
+                                             const Settings& settings) {
+  Arguments once;
+  Arguments each;
+  for (const Option& option : spec.options) {
+    if (all.has(option.name))
+      (option.is_per_call ? each : once).set(option.name, all.values().at(option.name));
+  }
+  return [job = PreparedJob(Session(settings), spec, once), each] { return job.call(each); };
+}
+
+double time_calls(std::vector<std::string> words) {
+  const std::string mode = words.at(0) == "median" || words[0] == "prepared" ? words[0] : "";
+  if (!mode.empty()) words.erase(words.begin());
   const cli::Command command = cli::parse_command_line("shardrun", words, builtin_jobs());
   const Arguments files = command.arguments.resolve(command.spec->options);
   Arguments arguments = files;
@@ -44,22 +60,29 @@ double best_seconds(const std::vector<std::string>& words) {
   }
   Team alone;
   Settings settings = cli::settings_of(command.common);
-  double best = INFINITY;
-  for (Index left = std::exchange(settings.repeat, 1); left > 0; --left) {
-    const Stopwatch watch;
+  std::vector<double> seconds(std::exchange(settings.repeat, 1));
+  std::function call = [&] {
     MemoryOutputs outputs;
     run_job(*command.spec, arguments, settings, alone, outputs);
-    best = std::min(best, watch.seconds());
-    if (left == 1 && !command.out().empty()) save(outputs, command.out());
+    return outputs;
+  };
+  if (mode == "prepared") call = prepared_call(*command.spec, arguments, settings);
+  for (double& taken : seconds) {
+    const Stopwatch watch;
+    const MemoryOutputs outputs = call();
+    taken = watch.seconds();
+    if (&taken == &seconds.back() && !command.out().empty()) save(outputs, command.out());
   }
-  return best;
+  std::ranges::sort(seconds);
+  return seconds[mode.empty() ? 0 : seconds.size() / 2];
 }
 
 }  // namespace
 }  // namespace shardrun
 
 int main(int argc, char** argv) try {
-  std::cout << shardrun::best_seconds({argv + 1, argv + argc}) << '\n';
+  std::cout << std::fixed << std::setprecision(9) << shardrun::time_calls({argv + 1, argv + argc})
+            << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -11,6 +11,8 @@ from itertools import pairwise
 from pathlib import Path
 
 GCC_ONLY_FLAGS = ("-fno-tree-pre", "-fno-tree-ter")
+# Highway includes such a file again for each SIMD target, and search's API makes `Index` a class.
+LONE_INCLUDES = ("foreach_target.h", "shardrun/search.hpp")
 # Kernels work out offsets in 32 bits where those suffice, because a GPU has no wider multiplier.
 CUDA_SETTINGS = """InheritParentConfig: true
 Checks: -bugprone-implicit-widening-of-multiplication-result
@@ -39,8 +41,7 @@ def main(source: Path, target: Path) -> None:
         name = Path(output.split(".dir/")[0]).name
         if entry["file"].endswith(".cu"):
             name = f"cuda/{name}{len(groups)}.cu"
-        # Highway includes such a file again for each SIMD target.
-        elif "foreach_target.h" in Path(entry["file"]).read_text():
+        elif any(mark in Path(entry["file"]).read_text() for mark in LONE_INCLUDES):
             name += f"{len(groups)}.cpp"
         else:
             name += ".cpp"

@@ -2,7 +2,7 @@ find_package(GTest REQUIRED)
 find_program(PYTHON python3 HINTS ${PROJECT_SOURCE_DIR}/.venv/bin NO_CACHE)
 
 add_library(test_support OBJECT support/command.cpp support/files.cpp support/jobs.cpp)
-target_include_directories(test_support PUBLIC . ../src ../jobs)
+target_include_directories(test_support PUBLIC . ../src ../jobs ../examples)
 target_compile_definitions(test_support PRIVATE
   SHARDRUN_COMMAND="$<TARGET_FILE:shardrun>" SHARDRUN_MPIRUN="${MPIEXEC_EXECUTABLE}")
 target_link_libraries(test_support PUBLIC shardrun_library shardrun_simd GTest::gmock)
@@ -67,7 +67,11 @@ add_test(NAME old_checkpoints COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/chec
 foreach(script documented_commands mask_noise)
   add_test(NAME ${script} COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/${script}.py)
 endforeach()
-set_tests_properties(slurm_cluster users_files documented_commands mask_noise old_checkpoints PROPERTIES
+add_library(message_trace MODULE support/message_trace.cpp)
+target_link_libraries(message_trace PRIVATE MPI::MPI_CXX)
+add_test(NAME message_counts
+  COMMAND ${PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/message_counts.py $<TARGET_FILE:message_trace>)
+set_tests_properties(message_counts slurm_cluster users_files documented_commands mask_noise old_checkpoints PROPERTIES
   TIMEOUT 600 ENVIRONMENT "${mpi_environment}" SKIP_RETURN_CODE 77 COST 100
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:shardrun>)
 

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "io/npy_outputs.hpp"
+#include "kmeans/kmeans.hpp"
 #include "shardrun/trial.hpp"
 #include "support/allocations.hpp"
 #include "support/files.hpp"
@@ -19,9 +20,19 @@ struct Subject {
   std::function<Arguments(const Outputs& inputs)> arguments{};
 };
 
+/// With the example of a job of one's own, which is built for CPUs only here.
+const std::vector<JobEntry>& all_jobs() {
+  static const auto jobs = [] {
+    auto all = builtin_jobs();
+    all.push_back(kmeans::entry());
+    return all;
+  }();
+  return jobs;
+}
+
 std::vector<Subject> subjects() {
   std::vector<Subject> all;
-  for (const JobEntry& entry : builtin_jobs()) all.push_back({entry.job.name});
+  for (const JobEntry& entry : all_jobs()) all.push_back({entry.job.name});
   all.push_back(
       {"search", "_top",
        [](Arguments& sizes) { sizes = {{"rows", "700"}, {"dims", "16"}, {"queries", "900"}}; },
@@ -38,6 +49,20 @@ std::vector<Subject> subjects() {
                  all.back().arguments});
   return all;
 }
+
+/// Once it is spoilt, each read finds the values of another place.
+struct Unsteady final : Source {
+  explicit Unsteady(Array given) : array(std::move(given)) {}
+  [[nodiscard]] const std::byte* view(Range /*elements*/) const override { return nullptr; }
+  void copy(Range elements, Destination destination) const override {
+    const Index first =
+        is_spoilt ? 7919 * ++reads % (array.size() - elements.size() + 1) : elements.begin;
+    array.source().copy({first, first + elements.size()}, destination);
+  }
+  Array array;
+  bool is_spoilt = false;
+  mutable std::atomic<Index> reads = 0;
+};
 
 class Conformance : public testing::TestWithParam<Subject> {
  protected:
@@ -78,7 +103,7 @@ class Conformance : public testing::TestWithParam<Subject> {
 
   Team& team = *world().team;
   Team alone;
-  const JobEntry& entry = find_job(GetParam().job);
+  const JobEntry& entry = find_job(GetParam().job, all_jobs());
   MemoryOutputs inputs;
   Arguments arguments;
   MemoryOutputs reference;
@@ -189,18 +214,22 @@ TEST_P(Conformance, TheRecheckNoticesWrongResults) {
     std::ranges::rotate(bytes, bytes.begin() + std::ssize(bytes) / 16 * 8);
     arrays.write(name, 0, bytes);
   };
-  // Outputs that sum over all rows are checked by a block that is still on the card.
-  const bool is_sum = inputs.names().front() == "values";
-  if (is_sum && (world().backend != Backend::Cuda || !GetParam().variant.empty())) return;
+  // Outputs that sum over all rows are checked by having the backend work out a block again.
+  std::shared_ptr<Unsteady> values;
+  if (arguments.has("values")) {
+    const Array given = arguments.get<Array>("values");
+    values = std::make_shared<Unsteady>(given);
+    arguments.set("values", Array(given.name(), given.dtype(), given.shape(), values));
+  }
   MemoryOutputs outputs;
   JobSpec spec = entry.job;
   spec.plan = [&](Context& context, const Arguments& given) {
     auto saboteur = std::make_unique<Saboteur>();
     saboteur->job = entry.job.plan(context, given);
     saboteur->spoil = [&] {
-      if (is_sum) return shift(inputs, "values");
+      if (values) values->is_spoilt = true;
       for (const std::string& name : outputs.names()) {
-        if (name != "offsets") shift(outputs, name);
+        if (name != "offsets" && !values) shift(outputs, name);
       }
     };
     return saboteur;
@@ -208,7 +237,8 @@ TEST_P(Conformance, TheRecheckNoticesWrongResults) {
   EXPECT_THAT(
       [&] {
         run_job(spec, arguments,
-                {.backend = world().backend, .checks = world().backend == Backend::Cuda ? 0 : 8},
+                {.backend = world().backend,
+                 .checks = world().backend == Backend::Cuda && spec.uses_gpu ? 0 : 8},
                 alone, outputs);
       },
       testing::ThrowsMessage<Error>(testing::HasSubstr("a plain check on the host")));

@@ -98,6 +98,10 @@ class Array {
   static Array over(std::string name, DType dtype, Shape shape, const void* data,
                     std::shared_ptr<const void> owner = nullptr);
 
+  /// The same, with a step in bytes for each axis. Steps may be negative or zero.
+  static Array strided(std::string name, DType dtype, Shape shape, Shape strides, const void* data,
+                       std::shared_ptr<const void> owner = nullptr);
+
   template <class T>
   static Array of(std::string name, Shape shape, std::vector<T> values) {
     auto owner = std::make_shared<const std::vector<T>>(std::move(values));
@@ -151,6 +155,14 @@ class Array {
   std::span<const T> read(Range rows, std::vector<T>& scratch) const {
     return elements({rows.begin * row_length_, rows.end * row_length_}, scratch);
   }
+
+  /// All elements in place, as a job's outputs have them. It refuses another type or layout.
+  template <class T>
+  [[nodiscard]] std::span<const T> span() const& {
+    return {reinterpret_cast<const T*>(view_as(kDType<T>)), static_cast<std::size_t>(size())};
+  }
+  template <class T>
+  void span() && = delete;
 
   template <class T>
   [[nodiscard]] std::vector<T> to_vector() const {
@@ -217,6 +229,8 @@ class Array {
                                  const std::string& remedy) const;
 
  private:
+  [[nodiscard]] const std::byte* view_as(DType dtype) const;
+
   std::string name_;
   DType dtype_;
   Shape shape_{0};

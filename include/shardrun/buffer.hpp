@@ -8,8 +8,8 @@
 
 namespace shardrun {
 
-/// Zeroed, page-aligned memory that is committed by the thread that first touches it, in huge
-/// pages where it is large.
+/// Zeroed memory, aligned to 128 bytes or more. Unless it is small, it is committed by the thread
+/// that first touches it, and in huge pages where it is large.
 std::shared_ptr<void> allocate_pages(Index bytes);
 
 /// Asks for huge pages, which spare a large table most of its address translations.
@@ -27,6 +27,7 @@ class Buffer {
   Buffer() = default;
   explicit Buffer(Index size) : pages_(allocate_pages(size * kBytes<T>)) {}
   [[nodiscard]] T* data() const { return static_cast<T*>(pages_.get()); }
+  [[nodiscard]] const std::shared_ptr<void>& owner() const { return pages_; }
 
  private:
   std::shared_ptr<void> pages_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <mutex>
 #include <span>
@@ -64,8 +65,8 @@ class Collector {
       : context_(context),
         buffers_(workers),
         buffer_length_(std::max<Index>(budget / 3 / workers / kBytes<T>, 16)),
-        chunk_length_(std::clamp<Index>(budget / 3 / (2 * context.team().size() + 2) / kBytes<T>,
-                                        16, 64 * kKiB)) {}
+        chunk_length_(std::clamp<Index>(budget / 3 / most_chunks(context.team()) / kBytes<T>, 16,
+                                        64 * kKiB)) {}
 
   void add(int worker, const T& record) {
     auto& records = buffers_[worker].records;
@@ -91,6 +92,11 @@ class Collector {
     std::vector<T> records;
   };
 
+  /// One for each child, with its own, the merged one, and room for those two to grow.
+  static Index most_chunks(const Team& team) {
+    return static_cast<Index>(std::bit_width(static_cast<unsigned>(team.size() - 1))) + 4;
+  }
+
   void spill(std::vector<T>& records) {
     std::sort(records.begin(), records.end());
     const std::scoped_lock lock(spill_mutex_);
@@ -114,56 +120,34 @@ class Collector {
     return runs;
   }
 
-  /// The root asks for chunks from the ranks that it is running out of. A short one is the last.
+  /// Each rank merges its own chunks with its children's, and streams the result to its parent. A
+  /// short chunk is a stream's last.
   template <class NextChunk>
   void merge_ranks(const NextChunk& next_chunk, const Emit& emit) {
-    constexpr char kWanted = 'w';
-    constexpr char kStocked = 's';
-    constexpr char kEnded = 'e';
     Team& team = context_.team();
-    std::string states(team.size(), kWanted);
-    std::vector<std::vector<T>> stock(team.size());
-    std::vector<T> chunk = next_chunk();
-    while (states.find(kWanted) != std::string::npos) {
-      const bool wanted = states[team.rank()] == kWanted;
-      const auto sent = team.gather(wanted ? std::span<const T>(chunk) : std::span<const T>());
-      if (wanted) chunk = next_chunk();
-      for (std::size_t rank = 0; rank < sent.size(); ++rank) {
-        stock[rank].insert(stock[rank].end(), sent[rank].begin(), sent[rank].end());
-        if (states[rank] != kWanted) continue;
-        states[rank] = sent[rank].size() < chunk_length_ ? kEnded : kStocked;
-      }
-      if (team.is_root()) {
-        emit_settled(stock, [&](std::size_t rank) { return states[rank] != kEnded; }, emit);
-        for (std::size_t rank = 0; rank < stock.size(); ++rank) {
-          if (states[rank] == kStocked && stock[rank].size() < chunk_length_ / 2) {
-            states[rank] = kWanted;
-          }
-        }
-      }
-      team.broadcast(states);
-    }
-  }
-
-  /// Emits and removes records until the stock of a rank that has more to send runs out.
-  template <class HasMore>
-  void emit_settled(std::vector<std::vector<T>>& stock, const HasMore& has_more, const Emit& emit) {
-    std::vector<std::span<const T>> runs(stock.begin(), stock.end());
-    detail::RunMerger<T> merger(runs);
-    const auto starved = [&] {
-      for (std::size_t rank = 0; rank < runs.size(); ++rank) {
-        if (runs[rank].empty() && has_more(rank)) return true;
-      }
-      return false;
-    };
+    const std::size_t own = team.children().size();
+    std::vector<std::vector<T>> chunks(own + 1);
+    std::vector<std::span<const T>> left(own + 1);
+    std::vector<bool> has_ended(own + 1);
     std::vector<T> merged;
-    while (!merger.done() && !starved()) {
-      merged.clear();
+    for (bool is_last = false; !is_last;) {
+      for (std::size_t i = 0; i <= own; ++i) {
+        if (!left[i].empty() || has_ended[i]) continue;
+        chunks[i] =
+            i == own ? next_chunk() : team.transfer<T>({}, Team::kNobody, team.children()[i]);
+        left[i] = chunks[i];
+        has_ended[i] = chunks[i].size() < chunk_length_;
+      }
+      detail::RunMerger<T> merger(left);
+      is_last = merger.done();
       merger.take(merged, chunk_length_);
-      emit(merged);
-    }
-    for (std::size_t rank = 0; rank < stock.size(); ++rank) {
-      stock[rank].erase(stock[rank].begin(), stock[rank].end() - runs[rank].size());
+      if (merged.size() < chunk_length_ && !is_last) continue;
+      if (team.is_root()) {
+        emit(merged);
+      } else {
+        team.transfer<T>(merged, team.parent(), Team::kNobody);
+      }
+      merged.clear();
     }
   }
 

@@ -7,31 +7,19 @@
 #include <optional>
 #include <span>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "shardrun/blocks.hpp"
+#include "shardrun/console.hpp"
 #include "shardrun/gpu.hpp"
 #include "shardrun/outputs.hpp"
+#include "shardrun/report.hpp"
 #include "shardrun/run_state.hpp"
 #include "shardrun/team.hpp"
 
 namespace shardrun {
 
 class Checkpoint;
-
-/// The longest line that a job takes as a request.
-inline constexpr Index kLongestRequest = 64 * kMiB;
-
-/// The person or program at the other end of a run. Called on the root only.
-class Console {
- public:
-  virtual ~Console() = default;
-  virtual void progress(const std::string& /*stage*/, double /*fraction*/) {}
-  virtual void note(const std::string& /*line*/) {}
-  virtual std::optional<std::string> next_request() { return std::nullopt; }
-  virtual void reply(const std::string& /*line*/) {}
-};
 
 struct Resources {
   int threads = 1;
@@ -45,19 +33,8 @@ struct Resources {
   std::string scratch;
   /// Whether the run will have a checkpoint, which does not yet exist while a job plans.
   bool has_checkpoint = false;
-};
-
-/// What a job tells the report.
-struct Findings {
-  std::string method;
-  /// The indices that this rank owns.
-  Range shard;
-  /// The inputs' axes as read, such as "gallery: 5000 rows of 128".
-  std::vector<std::string> inputs;
-  /// Advice for the summary. The root's is kept.
-  std::vector<std::string> notes;
-  /// This rank's own figures.
-  std::map<std::string, std::variant<Index, std::string>> details;
+  /// Whether the job is kept for many calls, whose own options it gets only in `Job::take`.
+  bool is_kept = false;
 };
 
 /// One rank's view of a run: all that the runtime lends a job.
@@ -70,6 +47,12 @@ class Context {
   [[nodiscard]] const Resources& resources() const { return resources_; }
   [[nodiscard]] Findings& findings() { return findings_; }
 
+  /// For CUDA code. A run in which no rank calls this is reported as one on CPUs.
+  [[nodiscard]] Gpu& use_gpu() const {
+    uses_gpu_ = true;
+    return *resources_.gpu;
+  }
+
   /// The indices of this rank's blocks.
   [[nodiscard]] Range shard(const Blocks& blocks) const {
     return blocks.indices(blocks.share(team_.rank(), team_.size()));
@@ -77,6 +60,9 @@ class Context {
 
   /// Refuses the run unless `bytes` fit under the memory cap.
   void require_memory(Index bytes, const std::string& purpose) const;
+  /// For a job that is kept: it holds so much of the cap, which the session's other jobs do
+  /// without.
+  void keep_memory(Index bytes) { kept_bytes_ = bytes; }
   /// How many threads can each have `bytes_each` out of `budget`; at least one.
   [[nodiscard]] int workers_within(Index budget, Index bytes_each) const;
 
@@ -95,7 +81,7 @@ class Context {
   /// Shows progress and notices failed ranks. `parallel` calls it; other long loops should.
   void poll();
 
-  [[nodiscard]] bool outputs_shared() const { return outputs_.shared(); }
+  [[nodiscard]] bool outputs_shared() const { return outputs_->shared(); }
   /// Does nothing except on the root.
   void declare(const std::string& name, DType dtype, const Shape& shape);
 
@@ -110,21 +96,29 @@ class Context {
   T* place_for(const std::string& name, Index first, Index count, T* spare) {
     std::byte* room =
         is_root() && count > 0
-            ? outputs_.room_for(name, {first * kBytes<T>, (first + count) * kBytes<T>})
+            ? outputs_->room_for(name, {first * kBytes<T>, (first + count) * kBytes<T>})
             : nullptr;
     return room != nullptr ? reinterpret_cast<T*>(room) : spare;
   }
   [[nodiscard]] double write_seconds() const { return write_seconds_; }
 
-  /// Values that last for one run. A checkpoint saves the root's, and restores them there.
+  /// Values that last for one run. A checkpoint saves the root's, and restores them on every rank.
   template <class T>
   std::vector<T>& state(const std::string& name) {
     return run_state_.get<T>(name);
   }
-  /// Makes the sweep with this name unfinished again.
-  void restart(const std::string& sweep) { finished(sweep).clear(); }
+  /// The same, for what only the root builds up, such as a merged result. Other ranks start empty.
+  template <class T>
+  std::vector<T>& root_state(const std::string& name) {
+    return state<T>(is_root() ? name : "unsaved " + name);
+  }
+  /// Makes the sweep with this name unfinished again. `iterate` does that by itself.
+  void restart(const std::string& sweep) {
+    finished(sweep).clear();
+    passes_.begun.erase(sweep);
+  }
 
-  /// For state that only grows, and may outgrow memory: adds to a stream in the checkpoint.
+  /// For state that only grows, and may outgrow memory: adds to a stream in the checkpoint, if any.
   void remember(const std::string& stream, std::span<const std::byte> bytes);
   /// On the root, what earlier runs added to the stream.
   [[nodiscard]] std::vector<std::span<const std::byte>> recall(const std::string& stream) const;
@@ -141,6 +135,17 @@ class Context {
   std::vector<Range>& finished(const std::string& sweep) { return state<Range>("done " + sweep); }
   /// Notes the progress in the state, for `begin_stage` in a later run.
   void save_progress();
+  /// A resumed run knows a pass by its name, and by how many of that name came before.
+  struct PassCounts {
+    std::map<std::string, Index> begun;
+    /// Within a step of `iterate`, what forgets each pass that the step has begun.
+    std::optional<std::map<std::string, std::function<void()>>> forgetters;
+  };
+  PassCounts& passes() { return passes_; }
+  /// Starts afresh, for another run of the same job under this cap.
+  void begin_run(Outputs& outputs, Index memory);
+  [[nodiscard]] Index kept_bytes() const { return kept_bytes_; }
+  [[nodiscard]] bool uses_gpu() const { return uses_gpu_; }
   RunState& run_state() { return run_state_; }
   void set_checkpoint(Checkpoint* checkpoint) { checkpoint_ = checkpoint; }
   /// `poll` calls this, until it is replaced.
@@ -156,7 +161,7 @@ class Context {
 
   Team& team_;
   Resources resources_;
-  Outputs& outputs_;
+  Outputs* outputs_;
   Console& console_;
   Findings findings_;
   std::string stage_;
@@ -166,6 +171,9 @@ class Context {
   double write_seconds_ = 0;
   RunState run_state_;
   std::map<std::string, Pace> paces_;
+  PassCounts passes_;
+  Index kept_bytes_ = 0;
+  mutable bool uses_gpu_ = false;
   Checkpoint* checkpoint_ = nullptr;
   std::function<void()> interruption_;
 };

@@ -6,6 +6,7 @@
 #endif
 
 #include <cstdint>
+#include <exception>
 #include <stdexcept>
 #include <string>
 #include <utility>
@@ -19,11 +20,15 @@ enum class Status : std::uint8_t { Failure = 1, BadInput = 2, Stopped = 75 };
 
 class Error : public std::runtime_error {
  public:
-  Error(Status status, const std::string& message) : std::runtime_error(message), status_(status) {}
+  Error(Status status, const std::string& message, std::exception_ptr cause = nullptr)
+      : std::runtime_error(message), status_(status), cause_(std::move(cause)) {}
   [[nodiscard]] Status status() const { return status_; }
+  /// If the ranks agreed on this error, the exception that began it, on the rank that threw it.
+  [[nodiscard]] const std::exception_ptr& cause() const { return cause_; }
 
  private:
   Status status_;
+  std::exception_ptr cause_;
 };
 
 /// Rejects the user's options or data. The message names the place and the remedy.

@@ -31,6 +31,10 @@ class Gpu {
   virtual ~Gpu() = default;
   [[nodiscard]] virtual Index free_bytes() const = 0;
   [[nodiscard]] virtual Index peak_bytes() const = 0;
+  [[nodiscard]] virtual Index used_bytes() const = 0;
+  /// `enter` makes it this thread's current GPU, as opening it does, and `leave` undoes that.
+  virtual void enter() = 0;
+  virtual void leave() noexcept = 0;
   /// Collective: from now on, merge over NCCL. If it fails, merges still pass through the hosts.
   virtual void connect() = 0;
   /// Collective: fails unless values pass between the cards unchanged.
@@ -47,19 +51,26 @@ class GpuModule {
   [[nodiscard]] virtual std::string versions() const = 0;
 };
 
-void* find_gpu_symbol(const char* name);
+/// Returns true, so that it can initialise a constant.
+bool register_gpu_entry(const char* name, void* function);
+void* find_gpu_entry(const char* name);
 
-/// An `extern "C"` function of the module, which is looked up only when it is called.
+/// A function in CUDA code, which is looked up only when it is called. The host's code can thus be
+/// linked and run without it.
 template <class Function>
 struct GpuEntry {
   const char* name;
 
   template <class... Inputs>
   auto operator()(Inputs&... inputs) const {
-    return reinterpret_cast<Function*>(find_gpu_symbol(name))(inputs...);
+    return reinterpret_cast<Function*>(find_gpu_entry(name))(inputs...);
   }
 };
 
 #define SHARDRUN_GPU_ENTRY(function) (::shardrun::GpuEntry<decltype(function)>{#function})
+/// Write this after the function's definition, in the CUDA module or in a program of your own.
+#define SHARDRUN_REGISTER_GPU_ENTRY(function)                   \
+  [[maybe_unused]] static const bool function##_is_registered = \
+      ::shardrun::register_gpu_entry(#function, reinterpret_cast<void*>(&(function)))
 
 }  // namespace shardrun

@@ -20,6 +20,11 @@ class Job {
   /// One whole computation with its merge. Nothing carries over from one call to the next.
   virtual void run() = 0;
 
+  /// For a job that is kept: takes the options of one call, which are those marked `per_call`.
+  virtual void take(const Arguments& /*arguments*/) { fail("this job cannot be kept"); }
+  /// After that call, however it ended: nothing may read its arrays any more.
+  virtual void release() noexcept {}
+
   /// On the root, after the last run: checks a sample of the outputs by plain arithmetic, in a few
   /// milliseconds. Every CUDA run does this, and so does `doctor`.
   virtual void check_outputs(const Outputs& /*outputs*/, Sample& /*sample*/) const {}
@@ -44,11 +49,13 @@ struct JobSpec {
   std::vector<std::string> examples;
   std::vector<Option> options;
   std::function<std::unique_ptr<Job>(Context&, const Arguments&)> plan{};
-  /// False for a job that has no GPU path.
+  /// False for a job that has no GPU path, which spares it opening one.
   bool uses_gpu = true;
   /// For a generator: the options that run its job on the outputs. "@name" stands for an output's
   /// file.
   std::vector<std::string> follow_up{};
+  /// Raise it when the job's results or state change, so that older checkpoints are refused.
+  int version = 1;
 };
 
 /// A job and the generator of its sample inputs.

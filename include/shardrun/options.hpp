@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -52,6 +53,12 @@ struct Option {
   bool takes_any_shape = false;
   /// A choice that gives the same results as none, so that a checkpoint made without it resumes.
   std::string same_as_absent{};
+  /// Whether a path affects only how results are shown, so that it may change on resuming.
+  bool is_only_shown = false;
+  /// Whether a kept job takes it with each call, and not once at the start.
+  bool is_per_call = false;
+  /// Whether every rank reads all of an array, so that their copies must be equal.
+  bool is_replicated = false;
 };
 
 inline Option required_array(const char* name, const char* help) {
@@ -69,6 +76,11 @@ inline Option or_number(Option option) {
   return option;
 }
 
+inline Option per_call(Option option) {
+  option.is_per_call = true;
+  return option;
+}
+
 inline Option seed_option() {
   return {"seed", Kind::Integer, "S", "The same seed gives the same files", "0"};
 }
@@ -82,6 +94,11 @@ class Arguments {
   Arguments(std::initializer_list<std::pair<const std::string, Value>> values) : values_(values) {}
 
   void set(const std::string& name, Value value) { values_[name] = std::move(value); }
+  template <class T>
+  Arguments& set_if(const std::string& name, const std::optional<T>& value) {
+    if (value) set(name, *value);
+    return *this;
+  }
   [[nodiscard]] bool has(const std::string& name) const { return values_.contains(name); }
   [[nodiscard]] const std::map<std::string, Value>& values() const { return values_; }
 

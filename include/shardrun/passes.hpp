@@ -20,14 +20,10 @@ void write_together(Context& context, const std::string& name, Index first,
   if (context.outputs_shared() || team.is_root()) context.write(name, first, values);
   if (context.outputs_shared()) return;
   const auto firsts = team.gather<Index>({&first, 1});
+  if (!team.is_root()) return static_cast<void>(team.transfer(values, 0, Team::kNobody));
   // One sender at a time, so that the root never holds ranks × values.
-  for (int sender = 1; sender < team.size(); ++sender) {
-    const auto from = Team::only(team.is_root() ? sender : Team::kNobody);
-    for (const auto& sent :
-         team.transfer(values, team.rank() == sender ? 0 : Team::kNobody, from)) {
-      context.write<T>(name, firsts[sender].front(), sent);
-    }
-  }
+  for (int sender = 1; sender < team.size(); ++sender)
+    context.write<T>(name, firsts[sender].front(), team.transfer<T>({}, Team::kNobody, sender));
 }
 
 /// For a map with several outputs: calls `step` on each `window` of this rank's indices, as often
@@ -170,8 +166,17 @@ std::vector<T> fold_subtrees(Context& context, const std::string& name, const Bl
   const auto join = [&](Subtrees<T>& into, const Subtrees<T>& other) {
     detail::grow(into, other, combine);
   };
-  Subtrees<T>& finished = context.state<Subtree<T>>(name);
-  sweep(context, name, blocks, [&](Range slice) {
+  // A finished fold leaves no trace, so a resumed run cannot tell which later one of the same name
+  // was under way. Those start afresh.
+  const bool is_repeat = context.passes().begun["fold " + name]++ > 0;
+  const std::string key = is_repeat ? name + " again" : name;
+  Subtrees<T>& finished = context.root_state<Subtree<T>>(key);
+  const auto forget = [&] {
+    finished.clear();
+    context.restart(key);
+  };
+  if (is_repeat) forget();
+  sweep(context, key, blocks, [&](Range slice) {
     Subtrees<T> trees;
     evaluate(slice, [&](const Subtrees<T>& more) {
       join(trees, more);
@@ -180,8 +185,7 @@ std::vector<T> fold_subtrees(Context& context, const std::string& name, const Bl
     join(finished, fold_exact(context, std::move(trees), join));
   });
   std::vector<T> results = detail::roots_of(finished, context.is_root() ? lanes : 0, combine);
-  finished.clear();
-  context.restart(name);
+  forget();
   return results;
 }
 

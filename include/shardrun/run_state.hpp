@@ -7,7 +7,10 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <typeinfo>
 #include <vector>
+
+#include "shardrun/error.hpp"
 
 namespace shardrun {
 
@@ -15,33 +18,43 @@ class RunState {
  public:
   using Bytes = std::span<const std::byte>;
 
-  /// Empty at first, unless `restore` gave it contents. A name always has the same type.
+  /// Empty at first, unless `restore` gave it contents. It fails if the name has another type.
   template <class T>
   std::vector<T>& get(const std::string& name) {
     static_assert(std::is_trivially_copyable_v<T>);
     Entry& entry = entries_[name];
-    if (!entry.values) {
+    if (entry.type == nullptr) {
       const Bytes saved = entry.bytes ? entry.bytes() : Bytes();
+      if (saved.size() % sizeof(T) != 0 || (entry.item_bytes > 0 && entry.item_bytes != kBytes<T>))
+        refuse("the checkpoint holds '{}' in another type; remove its folder to start afresh",
+               name);
       auto values = std::make_shared<std::vector<T>>(saved.size() / sizeof(T));
       if (!saved.empty())
         std::memcpy(static_cast<void*>(values->data()), saved.data(), saved.size());
-      entry = {values, [held = values.get()] { return std::as_bytes(std::span(*held)); }};
+      entry = {values, &typeid(T), kBytes<T>,
+               [held = values.get()] { return std::as_bytes(std::span(*held)); }};
     }
+    if (*entry.type != typeid(T)) fail("the job uses its state '{}' with two types", name);
     return *static_cast<std::vector<T>*>(entry.values.get());
   }
 
-  /// `saved` must outlive this.
-  void restore(const std::string& name, Bytes saved) {
-    entries_[name] = {nullptr, [saved] { return saved; }};
+  /// `saved` must outlive this, unless `owner` keeps it alive. `item_bytes` is 0 if unknown.
+  void restore(const std::string& name, Index item_bytes, Bytes saved,
+               std::shared_ptr<void> owner = nullptr) {
+    entries_[name] = {std::move(owner), nullptr, item_bytes, [saved] { return saved; }};
   }
 
-  void for_each(const std::function<void(const std::string&, Bytes)>& visit) const {
-    for (const auto& [name, entry] : entries_) visit(name, entry.bytes());
+  void for_each(
+      const std::function<void(const std::string&, Index item_bytes, Bytes)>& visit) const {
+    for (const auto& [name, entry] : entries_) visit(name, entry.item_bytes, entry.bytes());
   }
 
  private:
   struct Entry {
     std::shared_ptr<void> values;
+    /// Null until `get` has been called.
+    const std::type_info* type = nullptr;
+    Index item_bytes = 0;
     std::function<Bytes()> bytes;
   };
   std::map<std::string, Entry> entries_;

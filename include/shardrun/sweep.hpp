@@ -25,9 +25,16 @@ enum class Sharing : std::uint8_t {
 /// all ranks at once, so a rank may get an empty range. The run may be saved and stopped between
 /// calls, so each must leave its results in the outputs or in the root's `Context::state`.
 ///
-/// What is finished is remembered under `name`, until `Context::restart`.
+/// A resumed run must come to its passes in the same order, and skips what they had finished. A
+/// loop that goes on from where it was uses `iterate`.
 void sweep(Context& context, const std::string& name, const Blocks& blocks,
            const std::function<void(Range)>& step, Sharing sharing = Sharing::Sharded);
+
+/// Collective: calls `step(0)`, `step(stride)` and so on below `count`, until it returns false.
+/// Each step runs its passes afresh, and a resumed run starts with the step that was under way. So
+/// a step changes `Context::state` only after its last pass.
+void iterate(Context& context, const std::string& name, Index count,
+             const std::function<bool(Index)>& step, Index stride = 1);
 
 /// Collective: calls `step` on pieces of `range`, as often on every rank; the last may be empty.
 void in_rounds(Context& context, Range range, Index length, const std::function<void(Range)>& step);

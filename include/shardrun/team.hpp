@@ -2,9 +2,11 @@
 
 #include <mpi.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -13,10 +15,12 @@
 
 namespace shardrun {
 
+class Channel;
+
 /// The ranks of one run. Every rank calls each collective, in the same order, from one thread.
 ///
-/// A collective opens with a roll call. A rank that has thrown answers it from `together` with
-/// its error, so all ranks leave with the same error and none is left waiting.
+/// Collectives follow a binomial tree, in log₂R rounds each way. Only those that say so are
+/// barriers. Any of them throws if a rank has failed within `together`, so none is left waiting.
 class Team {
  public:
   static constexpr int kNobody = -1;
@@ -41,7 +45,7 @@ class Team {
 
    private:
     Team& team_;
-    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+    std::chrono::steady_clock::time_point start_;
   };
   /// The time so far in collectives, with the waits for other ranks.
   [[nodiscard]] double merge_seconds() const { return merge_seconds_; }
@@ -49,51 +53,55 @@ class Team {
   /// Runs `work` on a team of the first `count` ranks, while the others wait.
   void on_first(int count, const std::function<void(Team&)>& work);
 
-  /// Runs `work` on every rank. If it throws on any, all throw the same Error.
+  /// Runs `work` on every rank, and ends in a barrier. If it throws on any, all throw the same
+  /// Error.
   void together(const std::function<void()>& work);
+  [[nodiscard]] bool is_within_together() const;
   /// Not a collective: throws if another rank has failed, which cuts long work short.
   void poll();
   /// Waits, asleep, for every rank.
-  void roll_call();
-
-  void broadcast(std::string& text);
-  template <class T>
-  void broadcast(std::vector<T>& values) {
-    values.resize(
-        static_cast<std::size_t>(max(is_root() ? static_cast<double>(values.size()) : 0)));
-    broadcast_bytes(std::as_writable_bytes(std::span(values)));
-  }
+  void barrier() { static_cast<void>(max(0)); }
+  /// These two are barriers as well.
   [[nodiscard]] double max(double value);
   [[nodiscard]] double min(double value) { return -max(-value); }
+
+  /// Gives every rank the root's string or vector.
+  template <class Values>
+  void broadcast(Values& values) {
+    broadcast_bytes(std::as_bytes(std::span(values)), room_in(values));
+  }
+  /// The same, into memory of the right size.
+  void broadcast_into(std::span<std::byte> bytes) {
+    broadcast_bytes(bytes, [&](std::size_t /*bytes*/) { return bytes; });
+  }
 
   /// Adds the other ranks' `values` to the root's. The rounding depends on the rank count.
   void sum(std::span<double> values);
 
-  /// A list of senders that holds just `rank`, or nobody.
-  static std::vector<int> only(int rank) { return std::vector<int>(rank == kNobody ? 0 : 1, rank); }
-
-  /// Sends `values` to rank `to`, and returns what each rank in `from` sent here.
+  /// Not a collective: sends `values` to rank `to`, and returns what rank `from` sent here. Either
+  /// may be kNobody.
   template <class T>
-  std::vector<std::vector<T>> transfer(std::span<const T> values, int to,
-                                       const std::vector<int>& from) {
-    std::vector<std::vector<T>> received(from.size());
-    transfer_bytes(std::as_bytes(values), to, from, [&](std::size_t sender, std::size_t bytes) {
-      received[sender].resize(bytes / sizeof(T));
-      return std::as_writable_bytes(std::span(received[sender]));
-    });
+  std::vector<T> transfer(std::span<const T> values, int to, int from) {
+    std::vector<T> received;
+    transfer_bytes(std::as_bytes(values), to, from, room_in(received));
     return received;
   }
 
   /// Every rank's `values`, by rank, on the root; nothing elsewhere.
   template <class T>
   std::vector<std::vector<T>> gather(std::span<const T> values) {
-    auto all = transfer(values, is_root() ? kNobody : 0, others_for_root());
-    if (is_root()) all.emplace(all.begin(), values.begin(), values.end());
-    return all;
+    return gathered(values, false);
   }
-
-  /// Every rank's `text`, by rank, on every rank. For short descriptions, not results.
+  /// The same, on every rank.
+  template <class T>
+  std::vector<std::vector<T>> all_gather(std::span<const T> values) {
+    return gathered(values, true);
+  }
   std::vector<std::string> all_gather(const std::string& text);
+
+  /// This rank's neighbours in the tree. The children are in order of rank.
+  [[nodiscard]] int parent() const { return parent_; }
+  [[nodiscard]] const std::vector<int>& children() const { return children_; }
 
   /// Walks a binomial tree towards the root. In each round, `step` gets the rank to send to and
   /// the next higher rank to receive from; either may be kNobody.
@@ -103,23 +111,46 @@ class Team {
   template <class T, class Combine>
   void reduce(std::vector<T>& partial, Combine&& combine) {
     const Timer timer(*this);
-    for_tree_rounds([&](int to, int from) {
-      for (const auto& other : transfer<T>(partial, to, only(from))) combine(partial, other);
-    });
+    for (const int child : children_) combine(partial, transfer<T>({}, kNobody, child));
+    if (!is_root()) transfer<T>(partial, parent_, kNobody);
+  }
+  /// The same, on every rank. All get the same bits, whenever their messages arrive.
+  template <class T, class Combine>
+  void all_reduce(std::vector<T>& partial, Combine&& combine) {
+    reduce(partial, combine);
+    broadcast(partial);
   }
 
  private:
-  using Allocate = std::function<std::span<std::byte>(std::size_t sender, std::size_t bytes)>;
+  using Allocate = std::function<std::span<std::byte>(std::size_t bytes)>;
 
-  void broadcast_bytes(std::span<std::byte> bytes);
-  void transfer_bytes(std::span<const std::byte> bytes, int to, const std::vector<int>& from,
-                      const Allocate& allocate);
-  [[nodiscard]] std::vector<int> others_for_root() const;
-  void answer_roll_call(const Error* own);
+  template <class Values>
+  static Allocate room_in(Values& values) {
+    return [&values](std::size_t bytes) {
+      values.resize(bytes / sizeof(typename Values::value_type));
+      return std::as_writable_bytes(std::span(values));
+    };
+  }
 
-  MPI_Comm communicator_ = MPI_COMM_NULL;
+  template <class T>
+  std::vector<std::vector<T>> gathered(std::span<const T> values, bool on_all) {
+    std::vector<std::vector<T>> all;
+    gather_bytes(std::as_bytes(values), on_all, [&](std::span<const std::byte> bytes) {
+      std::copy(bytes.begin(), bytes.end(), room_in(all.emplace_back())(bytes.size()).begin());
+    });
+    return all;
+  }
+
+  void broadcast_bytes(std::span<const std::byte> bytes, const Allocate& allocate);
+  void transfer_bytes(std::span<const std::byte> bytes, int to, int from, const Allocate& allocate);
+  void gather_bytes(std::span<const std::byte> bytes, bool on_all,
+                    const std::function<void(std::span<const std::byte>)>& take);
+
+  std::unique_ptr<Channel> channel_;
   int rank_ = 0;
   int size_ = 1;
+  int parent_ = kNobody;
+  std::vector<int> children_;
   int timers_ = 0;
   double merge_seconds_ = 0;
 };

@@ -1,4 +1,14 @@
-// The job's options and flow.
+// Opinion dynamics: at each step, an agent moves to the weighted circular mean of those it is
+// linked to.
+//
+// A weight is exp(−distance / (1 − confidence)). Links are drawn afresh at each step by a
+// counter-based generator, from the seed, the step and the two agents. So they are never stored,
+// and any rank draws the same ones. One call of the generator gives one binary digit of 128 links'
+// draws.
+//
+// Every rank holds all the angles, with their sines and cosines, and works out the new angles of
+// its shard of the updating agents. The ranks then exchange those, so that all start the next step
+// alike. A checkpoint holds the step, the angles before it, and the new ones so far.
 #include "registry.hpp"
 
 #include <algorithm>
@@ -48,33 +58,27 @@ class Agents final : public Job {
   }
 
   void run() override {
-    auto& position = context_.state<Index>("step");
     auto& theta = context_.state<double>("theta");
     auto& next = context_.state<double>("next");
-    if (position.empty()) {
-      position = {0};
-      theta = next = inputs_.theta;
-    }
-    context_.team().broadcast(position);
-    context_.team().broadcast(theta);
-    context_.team().broadcast(next);
+    if (theta.empty()) theta = next = inputs_.theta;
     context_.declare("theta", kDType<double>, {count_});
     context_.declare("order", kDType<double>, {steps_ + 1});
     if (keeps_history_) context_.declare("history", kDType<double>, {steps_ + 1, count_});
     context_.begin_stage("agents", static_cast<double>(steps_ * context_.shard(blocks_).size()));
 
-    for (Index& step = position[0];; ++step) {
+    iterate(context_, "step", steps_, [&](Index step) {
       const Population population = survey(theta);
       record(step, theta, population);
-      if (step == steps_) break;
       network_.step = static_cast<std::uint32_t>(first_step_ + step);
       if (step + 1 == steps_ && context_.is_root()) before_last_ = theta;
       engine_->begin_step(network_, population);
+      if (blocks_.length == 0) return true;
       sweep(context_, "updates", blocks_,
             [&](Range slice) { engine_->update(inputs_.updaters, slice, next); });
-      context_.restart("updates");
       theta = next;
-    }
+      return true;
+    });
+    record(steps_, theta, survey(theta));
     if (context_.is_root()) context_.write<double>("theta", 0, theta);
   }
 

@@ -173,7 +173,6 @@ class CudaEngine final : public Engine {
   }
 
   void update(std::span<const Updater> all, Range own, std::vector<double>& next) override {
-    if (all.empty()) return;
     const DeviceArray<double> angles(device_, network_.count);
     cuda::for_each(device_, angles.size(),
                    [to = angles.data()] __device__(Index agent) { to[agent] = kUnchanged; });
@@ -213,5 +212,6 @@ class CudaEngine final : public Engine {
 Engine* shardrun_agents_cuda_engine(Context& context) {
   return new CudaEngine(context);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_agents_cuda_engine);
 
 }  // namespace shardrun::agents

@@ -102,6 +102,6 @@ class Engine {
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context);
-extern "C" Engine* shardrun_agents_cuda_engine(Context& context);
+Engine* shardrun_agents_cuda_engine(Context& context);
 
 }  // namespace shardrun::agents

@@ -1,4 +1,12 @@
-// The job's options and flow.
+// A histogram of whole numbers, which counts them or adds up their weights.
+//
+// Counts are integers, so the order of adding cannot matter. Weights are made to behave the same
+// way: each bin holds a wide fixed-point sum, whose scale follows the largest weight in the bin
+// (see bins.hpp).
+//
+// The number of bins is not known in advance, so tables grow as larger values turn up. Each rank
+// tallies its shard, and the ranks' tables are added along a tree. The root keeps the total, which
+// is all that a checkpoint needs, and turns it into the output at the end.
 #include "registry.hpp"
 
 #include "bincount/problem.hpp"
@@ -49,7 +57,7 @@ class Bincount final : public Job {
   }
 
   void run() override {
-    auto& table = context_.state<Bin>("table");
+    auto& table = context_.root_state<Bin>("table");
     context_.begin_stage("bincount", static_cast<double>(context_.findings().shard.size()));
     sweep(context_, "rows", problem_.blocks(), [&](Range rows) {
       auto part = engine_->count(rows);

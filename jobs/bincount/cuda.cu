@@ -207,7 +207,7 @@ class CudaEngine final : public Engine<Bin> {
     if (bins == 0) return {};
     make_room(bins);
     const DeviceArray<Bin> received(device_, context_.team().size() > 1 ? bins : 0);
-    context_.team().for_tree_rounds([&](int to, int from) {
+    device_.for_tree_rounds([&](int to, int from) {
       device_.exchange(table_.bytes().first(bins * sizeof(Bin)), to, received.bytes(), from);
       if (from != Team::kNobody) add_table(device_, received.data(), bins, table_.data());
     });
@@ -296,9 +296,11 @@ Engine<Bin>* make_engine(Context& context, const Problem& problem) {
 Engine<Index>* shardrun_bincount_cuda_counts(Context& context, const Problem& problem) {
   return make_engine<Index>(context, problem);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_bincount_cuda_counts);
 
 Engine<WeightSum>* shardrun_bincount_cuda_sums(Context& context, const Problem& problem) {
   return make_engine<WeightSum>(context, problem);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_bincount_cuda_sums);
 
 }  // namespace shardrun::bincount

@@ -41,7 +41,7 @@ void add_tables(std::vector<Bin>& into, const std::vector<Bin>& other) {
 template <class Bin>
 std::unique_ptr<Engine<Bin>> make_cpu_engine(Context& context, const Problem& problem);
 
-extern "C" Engine<Index>* shardrun_bincount_cuda_counts(Context& context, const Problem& problem);
-extern "C" Engine<WeightSum>* shardrun_bincount_cuda_sums(Context& context, const Problem& problem);
+Engine<Index>* shardrun_bincount_cuda_counts(Context& context, const Problem& problem);
+Engine<WeightSum>* shardrun_bincount_cuda_sums(Context& context, const Problem& problem);
 
 }  // namespace shardrun::bincount

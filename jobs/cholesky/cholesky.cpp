@@ -1,4 +1,13 @@
-// The job's options and flow.
+// Cholesky factors, log-determinants and solutions for a stack of symmetric positive definite
+// matrices.
+//
+// Each matrix is factorised as A = L·Lᵀ. Its log-determinant is twice the sum of the logarithms of
+// L's diagonal, and a right-hand side takes one forward and one backward substitution. On CPUs the
+// work goes in panels of fixed tiles. On a GPU, small systems go thousands to a launch, and large
+// ones to cuSOLVER.
+//
+// The matrices are independent, so each rank factorises and writes its own, a window at a time. One
+// matrix is never divided among ranks.
 #include "registry.hpp"
 
 #include <numeric>

@@ -56,6 +56,6 @@ class Factoriser {
 
 /// It refuses matrices that do not fit the memory cap.
 std::unique_ptr<Factoriser> make_factoriser(Context& context, const Sizes& sizes);
-extern "C" Factoriser* shardrun_cuda_factoriser(Context& context, const Sizes& sizes);
+Factoriser* shardrun_cuda_factoriser(Context& context, const Sizes& sizes);
 
 }  // namespace shardrun::cholesky

@@ -258,5 +258,6 @@ class CudaEngine final : public Engine {
 Engine* shardrun_filter_cuda_engine(Context& context, const Problem& problem) {
   return new CudaEngine(context, problem);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_filter_cuda_engine);
 
 }  // namespace shardrun::filter

@@ -34,6 +34,6 @@ class Engine {
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem);
-extern "C" Engine* shardrun_filter_cuda_engine(Context& context, const Problem& problem);
+Engine* shardrun_filter_cuda_engine(Context& context, const Problem& problem);
 
 }  // namespace shardrun::filter

@@ -251,7 +251,7 @@ class CpuEngine final : public Engine<Out> {
           }
           context_.advance(static_cast<double>(block.size()));
         });
-    auto& redone = context_.state<Index>("redone");
+    auto& redone = context_.root_state<Index>("redone");
     redone.resize(1);
     for (auto& scorer : scorers_) redone[0] += scorer.take_redone();
     if (problem_.is_single) context_.findings().details["distances_in_double"] = redone[0];

@@ -54,6 +54,9 @@ class AnyEngine {
   virtual ~AnyEngine() = default;
   /// Takes in the components, which are filled only after the engine is made.
   virtual void prepare() = 0;
+  /// Takes in the problem's rows, and lets go of them again.
+  virtual void load_rows() {}
+  virtual void release_rows() noexcept {}
 };
 
 template <class Out>
@@ -65,7 +68,7 @@ class Engine : public AnyEngine {
 
 std::unique_ptr<AnyEngine> make_cpu_engine(Context& context, const Problem& problem,
                                            const std::vector<Component>& components);
-extern "C" AnyEngine* shardrun_gaussian_cuda_engine(Context& context, const Problem& problem,
-                                                    const std::vector<Component>& components);
+AnyEngine* shardrun_gaussian_cuda_engine(Context& context, const Problem& problem,
+                                         const std::vector<Component>& components);
 
 }  // namespace shardrun::gaussian

@@ -1,4 +1,14 @@
-// The job's options and flow.
+// Log densities, posteriors and labels of many rows under a mixture of Gaussians.
+//
+// `prepare` factorises each covariance once, into a triangular whitening matrix. A row's
+// Mahalanobis distance is then the squared length of its difference from the mean, times that
+// matrix. The mean is subtracted first, because expanding the square would cancel under a large
+// offset. For float32 data the product is taken in single precision with an estimate of its error,
+// and doubtful pairs are redone in double. The posteriors follow from the log-likelihoods by
+// log-sum-exp.
+//
+// Rows are independent, so each rank scores and writes its own, a window at a time. The few that
+// overflow, or lie off a singular covariance's support, are worked out again by plain arithmetic.
 #include "registry.hpp"
 
 #include <fmt/format.h>
@@ -36,9 +46,8 @@ class Gaussian final : public Job {
     const Index dims = problem_.dims;
     const Index model =
         problem_.count() * (32 * dims + (problem_.is_diagonal ? 0 : 12 * Bands{dims}.size()));
-    const Index row = problem_.models * ((2 * problem_.components + 1) * kBytes<Out> + 8);
-    problem_.least_memory = std::max(2 * model, 4 * row * blocks_.block_length);
-    window_ = context.window_length(blocks_, row);
+    problem_.least_memory = std::max(2 * model, 4 * row_bytes() * blocks_.block_length);
+    context.keep_memory(model);
     Findings& findings = context.findings();
     findings.method = problem_.is_diagonal ? "diagonal" : "triangular";
     findings.shard = context.shard(blocks_);
@@ -46,19 +55,13 @@ class Gaussian final : public Job {
                                    problem_.data.dtype().name(), problem_.data.name()),
                        fmt::format("models: {}, of {} components each, from {}", problem_.models,
                                    problem_.components, problem_.spreads.name())};
-    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_gaussian_cuda_engine),
-                          context, problem_, components_);
+    make_engine_for_data();
   }
 
   void prepare() override {
     components_ = make_components(context_, problem_);
     engine_->prepare();
-    const Index rows = problem_.models * window_;
-    if (wanted_.contains("loglik") || problem_.allows_singular)
-      loglik_ = Buffer<Out>(rows * problem_.components);
-    if (wanted_.contains("posterior")) posterior_ = Buffer<Out>(rows * problem_.components);
-    if (wanted_.contains("logdensity")) logdensity_ = Buffer<Out>(rows);
-    label_ = Buffer<Index>(rows);
+    if (!context_.resources().is_kept) load_rows();
     for (const Component& component : components_) ranks_.push_back(component.rank);
     if (*std::min_element(ranks_.begin(), ranks_.end()) < problem_.dims) {
       tests_support_ = !problem_.ignores_off_support;
@@ -67,6 +70,21 @@ class Gaussian final : public Job {
           fmt::join(std::span(ranks_).first(std::min<std::size_t>(ranks_.size(), 20)), ", "),
           ranks_.size() > 20 ? ", …" : ""));
     }
+  }
+
+  void take(const Arguments& arguments) override {
+    problem_.take_data(arguments.get<Array>("data"));
+    blocks_ = blocks_of(problem_, context_.resources().gpu != nullptr);
+    context_.findings().shard = context_.shard(blocks_);
+    if (engine_takes_float_ != problem_.data.dtype().fits_float()) {
+      make_engine_for_data();
+      engine_->prepare();
+    }
+    load_rows();
+  }
+
+  void release() noexcept override {
+    if (engine_) engine_->release_rows();
   }
 
   void run() override {
@@ -146,6 +164,31 @@ class Gaussian final : public Job {
   }
 
  private:
+  [[nodiscard]] Index row_bytes() const {
+    return problem_.models * ((2 * problem_.components + 1) * kBytes<Out> + 8);
+  }
+
+  void make_engine_for_data() {
+    engine_.reset();
+    engine_takes_float_.reset();
+    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_gaussian_cuda_engine),
+                          context_, problem_, components_);
+    engine_takes_float_ = problem_.data.dtype().fits_float();
+  }
+
+  void load_rows() {
+    engine_->load_rows();
+    window_ = context_.window_length(blocks_, row_bytes());
+    const Index rows = problem_.models * window_;
+    if (rows <= buffer_rows_) return;
+    if (wanted_.contains("loglik") || problem_.allows_singular)
+      loglik_ = Buffer<Out>(rows * problem_.components);
+    if (wanted_.contains("posterior")) posterior_ = Buffer<Out>(rows * problem_.components);
+    if (wanted_.contains("logdensity")) logdensity_ = Buffer<Out>(rows);
+    label_ = Buffer<Index>(rows);
+    buffer_rows_ = rows;
+  }
+
   [[nodiscard]] Shape shape_of(Shape leading, const Shape& row) const {
     if (problem_.has_model_axis) leading.insert(leading.begin(), problem_.models);
     leading.insert(leading.end(), row.begin(), row.end());
@@ -157,7 +200,6 @@ class Gaussian final : public Job {
     if (!tests_support_) return;
     auto& tests = context_.state<Index>("tests support");
     if (tests.empty()) tests = {context_.finished("rows").empty() ? 1 : 0};
-    context_.team().broadcast(tests);
     tests_support_ = tests[0] != 0;
   }
 
@@ -223,6 +265,8 @@ class Gaussian final : public Job {
   std::vector<Index> ranks_;
   bool tests_support_ = false;
   std::unique_ptr<AnyEngine> engine_;
+  std::optional<bool> engine_takes_float_;
+  Index buffer_rows_ = 0;
   Buffer<Out> loglik_;
   Buffer<Out> posterior_;
   Buffer<Out> logdensity_;
@@ -246,7 +290,8 @@ JobSpec job_spec() {
       "Densities and posteriors of many vectors under a few Gaussians",
       {"mpirun -n 2 shardrun gaussian --data x.npy --means m.npy --covariances c.npy --out scored"},
       {
-          required_array("data", "[N, D]; more leading axes carry through to the outputs"),
+          per_call(
+              required_array("data", "[N, D]; more leading axes carry through to the outputs")),
           required_array("means", "[K, D]"),
           {"covariances", Kind::Array, "ARRAY",
            "[K, D, D], [T, K, D, D] for T models, or one tied [D, D]"},

@@ -47,8 +47,9 @@ bool fits(const Array& array, Shape shape, Index models) {
   return found == shape;
 }
 
-void take_data(const Array& given, Problem& problem) {
-  const Index dims = problem.dims;
+}  // namespace
+
+void Problem::take_data(const Array& given) {
   Shape shape = given.shape();
   while (!shape.empty() && shape.back() == 1 && dims != 1) shape.pop_back();
   if (dims == 1 && (shape.empty() || (shape.size() == 1 && shape.back() != 1))) shape.push_back(1);
@@ -58,11 +59,9 @@ void take_data(const Array& given, Problem& problem) {
            format_shape(given.shape()), dims,
            shape.size() == 2 && shape.front() == dims ? "transpose it" : "--data needs [N, D]");
   }
-  problem.leading.assign(shape.begin(), shape.end() - 1);
-  problem.data = given.reshaped({element_count(problem.leading), dims});
+  leading.assign(shape.begin(), shape.end() - 1);
+  data = given.reshaped({element_count(leading), dims});
 }
-
-}  // namespace
 
 Problem::Problem(const Arguments& arguments)
     : means(arguments.get<Array>("means")), allows_singular(arguments.flag("allow-singular")) {
@@ -83,7 +82,8 @@ Problem::Problem(const Arguments& arguments)
              format_shape(weights->shape()), components);
     }
   }
-  take_data(arguments.get<Array>("data"), *this);
+  take_data(arguments.has("data") ? arguments.get<Array>("data")
+                                  : Array::over("", means.dtype(), {0, dims}, nullptr));
 
   scale = {1};
   if (arguments.has("scale")) {

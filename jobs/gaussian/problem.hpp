@@ -33,7 +33,9 @@ struct Problem {
   /// both.
   Index least_memory = 0;
 
+  /// A model that is kept has no data yet, and takes its default precision from the means.
   explicit Problem(const Arguments& arguments);
+  void take_data(const Array& given);
 
   [[nodiscard]] Index count() const { return models * components; }
 };

@@ -305,5 +305,6 @@ class CudaEngine final : public Engine {
 Engine* shardrun_limber_cuda_engine(Context& context, const Problem& problem) {
   return new CudaEngine(context, problem);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_limber_cuda_engine);
 
 }  // namespace shardrun::limber

@@ -1,4 +1,13 @@
-// The job's options and flow.
+// Angular power spectra of every pair of windows, in the Limber approximation.
+//
+// C(ℓ) for windows i and j is the integral over distance of Wᵢ·Wⱼ·P(k, χ) / r², at k = (ℓ + ½) / r.
+// It is taken by Simpson's rule on the given nodes, with log P read from a cubic spline in log k at
+// each node. The weighted powers are the same for all pairs, so the integrals are one matrix
+// product: multipoles × nodes times nodes × pairs. Terms beyond the table of k are estimated apart
+// (see outside.hpp).
+//
+// The work is runs of multipoles, for one cosmology after another. Those are independent, so each
+// rank integrates and writes its own.
 #include "registry.hpp"
 
 #include "limber/outside.hpp"
@@ -11,17 +20,29 @@ namespace {
 class Limber final : public Job {
  public:
   Limber(Context& context, const Arguments& arguments) : context_(context), problem_(arguments) {
-    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_limber_cuda_engine), context,
-                          problem_);
-    runs_ = std::max<Index>(ceil_div(problem_.ells(), engine_->grain()), 1);
-    blocks_ = {problem_.batch.value_or(1) * runs_, 1};
-    const Range shard = context.shard(blocks_);
     context.findings().method = "simpson";
-    context.findings().shard = {row_of(shard.begin), row_of(shard.end)};
+    if (context.resources().is_kept) return;
+    take(arguments);
     context.findings().inputs = {
         fmt::format("cosmologies: {}, with {} windows, {} nodes, {} wavenumbers and {} multipoles",
                     problem_.batch.value_or(1), problem_.bins, problem_.nodes,
                     problem_.wavenumbers(), problem_.ells())};
+  }
+
+  void take(const Arguments& arguments) override {
+    problem_.take_cosmologies(arguments);
+    const std::array sizes{problem_.nodes, problem_.bins, problem_.cosmology_bytes(),
+                           problem_.batch.value_or(1)};
+    if (!engine_ || sizes != engine_sizes_) {
+      engine_.reset();
+      engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_limber_cuda_engine),
+                            context_, problem_);
+      engine_sizes_ = sizes;
+    }
+    runs_ = std::max<Index>(ceil_div(problem_.ells(), engine_->grain()), 1);
+    blocks_ = {problem_.batch.value_or(1) * runs_, 1};
+    const Range shard = context_.shard(blocks_);
+    context_.findings().shard = {row_of(shard.begin), row_of(shard.end)};
   }
 
   void run() override {
@@ -30,7 +51,7 @@ class Limber final : public Job {
     if (problem_.batch) shape.insert(shape.begin(), *problem_.batch);
     context_.declare("cl", kDType<double>, shape);
     context_.begin_stage("limber", static_cast<double>(context_.findings().shard.size()));
-    auto& outside = context_.state<Index>("outside");
+    auto& outside = context_.root_state<Index>("outside");
     outside.resize(1);
     const Index window = context_.window_length(blocks_, 8 * engine_->grain() * square);
     map_windows(context_, "multipoles", blocks_, window, [&](Range own) {
@@ -116,6 +137,7 @@ class Limber final : public Job {
   Context& context_;
   Problem problem_;
   std::unique_ptr<Engine> engine_;
+  std::array<Index, 4> engine_sizes_{};
   /// The indices of one cosmology.
   Index runs_ = 1;
   Blocks blocks_;
@@ -125,32 +147,33 @@ class Limber final : public Job {
 }  // namespace
 
 JobSpec job_spec() {
-  return {
-      "limber",
-      "Angular power spectra of every pair of windows, in the Limber approximation",
-      {"shardrun limber --chi chi.npy --windows w.npy --wavenumbers k.npy --power p.npy --ells "
-       "l.npy"},
-      {
-          required_array("chi", "[Z]: increasing comoving distances, from 0 or more"),
-          {"transverse", Kind::Array, "ARRAY",
-           "[Z]: transverse distances, for curved space (default: chi)"},
-          required_array("windows", "[W, Z], per unit chi"),
-          required_array("wavenumbers", "[K], increasing"),
-          required_array(
-              "power",
-              "[Z, K], above 0; any input but k and l may have a leading axis of cosmologies"),
-          {"power-chi", Kind::Array, "ARRAY", "[Y]: the distances of a power table that is [Y, K]"},
-          or_number(required_array("ells", "[L]: multipoles")),
-          or_number({"noise", Kind::Array, "ARRAY", "[W] or a number, added to the diagonal"}),
-          {.name = "outside",
-           .kind = Kind::Choice,
-           .value = "zero|extrapolate",
-           .help = "P beyond the table (default: refuse if that matters)",
-           .same_as_absent = "zero"},
-      },
-      [](Context& context, const Arguments& arguments) {
-        return std::make_unique<Limber>(context, arguments);
-      }};
+  return {"limber",
+          "Angular power spectra of every pair of windows, in the Limber approximation",
+          {"shardrun limber --chi chi.npy --windows w.npy --wavenumbers k.npy --power p.npy --ells "
+           "l.npy"},
+          {
+              per_call(required_array("chi", "[Z]: increasing comoving distances, from 0 or more")),
+              per_call({"transverse", Kind::Array, "ARRAY",
+                        "[Z]: transverse distances, for curved space (default: chi)"}),
+              per_call(required_array("windows", "[W, Z], per unit chi")),
+              required_array("wavenumbers", "[K], increasing"),
+              per_call(required_array(
+                  "power",
+                  "[Z, K], above 0; any input but k and l may have a leading axis of cosmologies")),
+              per_call({"power-chi", Kind::Array, "ARRAY",
+                        "[Y]: the distances of a power table that is [Y, K]"}),
+              or_number(required_array("ells", "[L]: multipoles")),
+              per_call(or_number(
+                  {"noise", Kind::Array, "ARRAY", "[W] or a number, added to the diagonal"})),
+              {.name = "outside",
+               .kind = Kind::Choice,
+               .value = "zero|extrapolate",
+               .help = "P beyond the table (default: refuse if that matters)",
+               .same_as_absent = "zero"},
+          },
+          [](Context& context, const Arguments& arguments) {
+            return std::make_unique<Limber>(context, arguments);
+          }};
 }
 
 }  // namespace shardrun::limber

@@ -41,6 +41,28 @@ std::vector<double> simpson_weights(const std::vector<double>& x) {
 }  // namespace
 
 Problem::Problem(const Arguments& arguments) {
+  const Array k = arguments.get<Array>("wavenumbers").as_vector("--wavenumbers needs [K]");
+  if (k.size() < 2) refuse("{} has fewer than two wavenumbers; give more", k.name());
+  std::vector<double> logs = increasing({k, k.size()}, 0, true);
+  table_span = {logs.front(), logs.back()};
+  for (double& value : logs) value = std::log(value);
+  k.require_each(0, k.finite_values(), "it is too close to the one before",
+                 [&](Index i) { return i == 0 || logs[i] > logs[i - 1]; });
+  knots = make_knots(logs);
+
+  const Array multipoles = arguments.get<Array>("ells").as_vector("--ells needs [L]");
+  orders = multipoles.finite_values();
+  multipoles.require_each(0, orders, "multipoles must be 0 or more",
+                          [&](Index i) { return orders[i] >= 0; });
+  for (double& order : orders) log_orders.push_back(std::log(order += 0.5));
+
+  if (arguments.has("outside"))
+    outside =
+        arguments.get<std::string>("outside") == "zero" ? Outside::Zero : Outside::Extrapolate;
+}
+
+void Problem::take_cosmologies(const Arguments& arguments) {
+  batch.reset();
   // A length below 0 stands for any.
   const auto take = [&](const char* name, Shape own, const char* form) {
     const auto& stored = arguments.get<Array>(name);
@@ -68,31 +90,14 @@ Problem::Problem(const Arguments& arguments) {
            given.name(), format_shape(given.shape()), name, form, wanted);
   };
 
-  const Array k = arguments.get<Array>("wavenumbers").as_vector("--wavenumbers needs [K]");
-  if (k.size() < 2) refuse("{} has fewer than two wavenumbers; give more", k.name());
-  std::vector<double> logs = increasing({k, k.size()}, 0, true);
-  table_span = {logs.front(), logs.back()};
-  for (double& value : logs) value = std::log(value);
-  k.require_each(0, k.finite_values(), "it is too close to the one before",
-                 [&](Index i) { return i == 0 || logs[i] > logs[i - 1]; });
-  knots = make_knots(logs);
-
-  const Array multipoles = arguments.get<Array>("ells").as_vector("--ells needs [L]");
-  orders = multipoles.finite_values();
-  multipoles.require_each(0, orders, "multipoles must be 0 or more",
-                          [&](Index i) { return orders[i] >= 0; });
-  for (double& order : orders) log_orders.push_back(std::log(order += 0.5));
-
-  if (arguments.has("outside"))
-    outside =
-        arguments.get<std::string>("outside") == "zero" ? Outside::Zero : Outside::Extrapolate;
   chi = take("chi", {-2}, "[Z]");
   nodes = chi.length;
   transverse = arguments.has("transverse") ? take("transverse", {nodes}, "[Z]") : chi;
   windows = take("windows", {-1, nodes}, "[W, Z]");
   bins = windows.length / nodes;
+  power_chi = noise = std::nullopt;
   if (arguments.has("power-chi")) power_chi = take("power-chi", {-2}, "[Y]");
-  power = take("power", {power_chi ? power_chi->length : nodes, k.size()},
+  power = take("power", {power_chi ? power_chi->length : nodes, wavenumbers()},
                power_chi ? "[Y, K]" : "[Z, K]");
   if (arguments.has("noise")) noise = take("noise", {bins}, "[W]");
 }

@@ -60,7 +60,9 @@ struct Problem {
   /// Set if any input has a leading axis of cosmologies.
   std::optional<Index> batch;
 
+  /// Makes the tables of the wavenumbers and the multipoles.
   explicit Problem(const Arguments& arguments);
+  void take_cosmologies(const Arguments& arguments);
 
   [[nodiscard]] Index ells() const { return std::ssize(orders); }
   [[nodiscard]] Index wavenumbers() const { return std::ssize(knots); }
@@ -127,6 +129,6 @@ class Engine {
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem);
-extern "C" Engine* shardrun_limber_cuda_engine(Context& context, const Problem& problem);
+Engine* shardrun_limber_cuda_engine(Context& context, const Problem& problem);
 
 }  // namespace shardrun::limber

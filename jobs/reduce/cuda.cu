@@ -281,5 +281,6 @@ AnyEngine* shardrun_reduce_cuda_engine(Context& context, const Problem& problem)
     return new CudaEngine<T>(context, problem);
   });
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_reduce_cuda_engine);
 
 }  // namespace shardrun::reduce

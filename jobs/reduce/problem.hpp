@@ -51,6 +51,6 @@ class Engine : public AnyEngine {
 };
 
 std::unique_ptr<AnyEngine> make_cpu_engine(Context& context, const Problem& problem);
-extern "C" AnyEngine* shardrun_reduce_cuda_engine(Context& context, const Problem& problem);
+AnyEngine* shardrun_reduce_cuda_engine(Context& context, const Problem& problem);
 
 }  // namespace shardrun::reduce

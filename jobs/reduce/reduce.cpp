@@ -1,4 +1,13 @@
-// The job's options and flow.
+// The sum, mean, variance and extremes of an array, or of each of its columns, in one pass.
+//
+// Each block of rows gives a summary: its count, its sum, its squared deviations and its extremes.
+// Two summaries are joined by the pairwise update for variances, which does not cancel under a
+// large offset. Floating-point joins round, so they follow one binary tree over the global block
+// numbers. The result then has the same bits on any ranks, threads or memory cap.
+//
+// Ranks usually divide the rows, and take the columns a group at a time. For a wide array on CPUs
+// they divide the columns instead, and merge nothing. Values whose sums overflow are scaled down in
+// a second pass.
 #include "registry.hpp"
 
 #include <array>
@@ -112,18 +121,16 @@ class Reduce final : public Job {
   }
 
   void run_by_rows() {
-    auto& position = context_.state<Index>("column");
-    context_.team().broadcast(position);
-    position.resize(1);
     context_.begin_stage(
         "reduce", static_cast<double>(problem_.columns() * context_.findings().shard.size()));
-    for (Index& first = position[0]; first < problem_.columns(); first += problem_.group()) {
+    const auto step = [&](Index first) {
       const Range columns{first, std::min(first + problem_.group(), problem_.columns())};
       const auto summaries = fold("rows", *engine_, columns);
-      std::vector<std::uint8_t> shrinks{overflows(summaries)};
-      context_.team().broadcast(shrinks);
-      write(first, summaries, shrinks[0] != 0 ? fold_shrunken(columns) : Summaries());
-    }
+      const bool shrinks = context_.team().max(overflows(summaries) ? 1 : 0) > 0;
+      write(first, summaries, shrinks ? fold_shrunken(columns) : Summaries());
+      return true;
+    };
+    iterate(context_, "column", problem_.columns(), step, problem_.group());
   }
 
   void run_by_columns() {

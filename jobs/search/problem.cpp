@@ -78,7 +78,8 @@ void load_batch(Context& context, const Problem& problem, const Array& queries, 
 /// batch's stream those already include.
 struct BestSoFar {
   explicit BestSoFar(Context& context)
-      : matches(context.state<Match>("best")), included(context.state<Index>("pieces in best")) {
+      : matches(context.root_state<Match>("best")),
+        included(context.state<Index>("pieces in best")) {
     included.resize(1);
   }
   void clear() const {
@@ -151,7 +152,6 @@ void search_all(Context& context, const Problem& problem, Engine& engine, const 
                 bool is_self, const Emit& emit, const std::function<void()>& flush) {
   const Range shard = context.shard(problem.blocks());
   auto& cursors = context.state<Cursor>("batch");
-  context.team().broadcast(cursors);
   cursors.resize(1);
   Range& rows = cursors.front().queries;
   const Index left = queries.rows() - rows.begin;

@@ -32,6 +32,17 @@ struct Problem {
   std::optional<Index> keep;
   double least_merit = -std::numeric_limits<double>::infinity();
 
+  /// Whether the job answers many times, during which its files could change.
+  bool is_lasting = false;
+
+  /// For an engine, just before it merges: the codes are of the rows as they were, and the scores
+  /// of the rows as they are.
+  void require_unchanged() const {
+    if (!is_lasting) return;
+    gallery.require_unchanged();
+    if (allow) allow->require_unchanged();
+  }
+
   [[nodiscard]] Index dims() const { return gallery.row_length(); }
   [[nodiscard]] Blocks blocks() const;
 
@@ -76,6 +87,8 @@ class Engine {
   virtual void prepare() = 0;
   /// The rows of the shard that `prepare` left for `search` to read and check.
   [[nodiscard]] virtual Range unchecked_rows() const = 0;
+  /// Call it when the problem's `keep` has changed.
+  virtual void size_batches() = 0;
   /// The same on every rank.
   [[nodiscard]] virtual Index most_queries() const = 0;
   /// Collective: searches whole blocks of the shard, and gives all ranks' matches to the root's
@@ -84,7 +97,7 @@ class Engine {
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context, const Problem& problem);
-extern "C" Engine* shardrun_search_cuda_engine(Context& context, const Problem& problem);
+Engine* shardrun_search_cuda_engine(Context& context, const Problem& problem);
 
 /// Collective: searches for all `queries`, a batch at a time. `flush` follows each batch.
 void search_all(

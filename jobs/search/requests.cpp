@@ -130,11 +130,6 @@ void answer_requests(Context& context, const Problem& problem, Engine& engine, c
                    if (names != nullptr) found_names[match.query].push_back((*names)[match.row]);
                  }
                });
-    // The codes are of the rows as they were, and the scores of the rows as they are.
-    context.team().together([&] {
-      problem.gallery.require_unchanged();
-      if (problem.allow) problem.allow->require_unchanged();
-    });
     if (checks && request.queries.rows() > 0) {
       const auto match = [&](Index i) {
         return Match{0, oriented(problem.metric, scores[0][i]), indices[0][i]};

@@ -17,7 +17,7 @@ ResultWriter::ResultWriter(Context& context, Metric metric, Index queries, std::
 }
 
 ResultWriter::Counts& ResultWriter::counts_in(Context& context) {
-  auto& counts = context.state<Counts>("results");
+  auto& counts = context.root_state<Counts>("results");
   counts.resize(1);
   return counts.front();
 }

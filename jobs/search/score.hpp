@@ -8,11 +8,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "shardrun/metric.hpp"
 #include "shardrun/portable.hpp"
 
 namespace shardrun::search {
-
-enum class Metric : std::uint8_t { Dot, Cosine, L2 };
 
 /// Within these limits no sum, nor the cosine's product of two, leaves float64's range.
 inline constexpr double kLargestValue = 1e70;

@@ -1,4 +1,14 @@
-// The job's options and flow.
+// Exact similarity search: each query's best K rows of a gallery, or all that reach a threshold.
+//
+// A score is a float64 sum in one fixed order, so it has the same bits on every backend. Scoring
+// every pair that way is slow, so most searches screen first. Rows and queries are quantised to
+// int8, and the integer product, with the known quantisation errors, gives an upper bound on the
+// score. Only a pair whose bound reaches the query's K-th best score so far is scored exactly. The
+// screen thus decides how much work is done, and never what the result is.
+//
+// Each rank searches its shard of the gallery for a batch of queries. The ranks' best K are merged
+// along a tree. With a threshold alone the matches can outgrow memory, so they are sorted, spilled
+// and streamed.
 #include "registry.hpp"
 
 #include <algorithm>
@@ -50,7 +60,16 @@ class Search final : public Job {
       : context_(context),
         is_self_(arguments.flag("self")),
         serves_(arguments.holds<std::string>("queries")) {
+    const Resources& resources = context.resources();
+    problem_.is_lasting = serves_ || resources.is_kept;
+    // A kept job has given out its memory before it knows K, so its lists must fit what is left.
+    const Index memory = std::min(resources.memory, resources.host_memory);
+    list_bytes_ = resources.is_kept ? std::min(memory, 256 * kMiB) / 32 : memory / 16;
+    if (!resources.is_kept && is_self_ == arguments.has("queries"))
+      refuse("give either --queries or --self");
     read_vectors(arguments);
+    const auto& metric = arguments.get<std::string>("metric");
+    if (metric != "dot") problem_.metric = metric == "l2" ? Metric::L2 : Metric::Cosine;
     read_selection(arguments);
     read_row_lists(arguments);
     choose_method(arguments.get<std::string>("method"));
@@ -63,7 +82,15 @@ class Search final : public Job {
     context_.begin_stage("prepare", static_cast<double>(context_.findings().shard.size()));
     engine_->prepare();
     // Bad rows must be found before the first answer, and even when no query would find them.
-    if (serves_ || queries_.rows() == 0) check_gallery();
+    if (problem_.is_lasting || queries_.rows() == 0) check_gallery();
+  }
+
+  void take(const Arguments& arguments) override {
+    is_self_ = arguments.flag("self");
+    if (is_self_ == arguments.holds<Array>("queries")) refuse("give either --queries or --self");
+    read_queries(arguments);
+    read_selection(arguments);
+    engine_->size_batches();
   }
 
   void run() override {
@@ -105,35 +132,38 @@ class Search final : public Job {
  private:
   [[nodiscard]] bool has_threshold() const { return std::isfinite(problem_.least_merit); }
 
+  void read_queries(const Arguments& arguments) {
+    Array& gallery = problem_.gallery;
+    queries_ = is_self_ ? gallery : as_queries(arguments.get<Array>("queries"), problem_.dims());
+    // An empty text or .fvecs file does not say how long its rows would be.
+    if (gallery.shape() == Shape{0, 0}) gallery = gallery.reshaped({0, queries_.row_length()});
+    if (queries_.shape() == Shape{0, 0}) queries_ = queries_.reshaped({0, problem_.dims()});
+    if (queries_.row_length() == problem_.dims()) return;
+    const bool is_turned =
+        queries_.rows() == problem_.dims() || gallery.rows() == queries_.row_length();
+    refuse("the queries in {} are {} and the gallery in {} is {}; {}", queries_.name(),
+           format_shape(queries_.shape()), gallery.name(), format_shape(gallery.shape()),
+           is_turned ? "transpose one so that each row is a vector"
+                     : "their rows must be equally long");
+  }
+
   void read_vectors(const Arguments& arguments) {
-    if (is_self_ == arguments.has("queries")) refuse("give either --queries or --self");
     Array& gallery = problem_.gallery;
     gallery = as_matrix(arguments.get<Array>("gallery"), "gallery");
-    if (!serves_) {
-      queries_ = is_self_ ? gallery : as_queries(arguments.get<Array>("queries"), problem_.dims());
-      // An empty text or .fvecs file does not say how long its rows would be.
-      if (gallery.shape() == Shape{0, 0}) gallery = gallery.reshaped({0, queries_.row_length()});
-      if (queries_.shape() == Shape{0, 0}) queries_ = queries_.reshaped({0, problem_.dims()});
-      if (queries_.row_length() != problem_.dims()) {
-        const bool is_turned =
-            queries_.rows() == problem_.dims() || gallery.rows() == queries_.row_length();
-        refuse("the queries in {} are {} and the gallery in {} is {}; {}", queries_.name(),
-               format_shape(queries_.shape()), gallery.name(), format_shape(gallery.shape()),
-               is_turned ? "transpose one so that each row is a vector"
-                         : "their rows must be equally long");
-      }
-    }
+    if (!problem_.is_lasting) read_queries(arguments);
     if (problem_.dims() < 1 || problem_.dims() > kMostDims) {
       refuse("{} is {}; a row needs 1 to {} values", gallery.name(), format_shape(gallery.shape()),
              kMostDims);
     }
     context_.findings().inputs = {describe("gallery", gallery)};
-    if (!serves_ && !is_self_) context_.findings().inputs.push_back(describe("queries", queries_));
+    if (!problem_.is_lasting && !is_self_)
+      context_.findings().inputs.push_back(describe("queries", queries_));
   }
 
   void read_selection(const Arguments& arguments) {
-    const auto& metric = arguments.get<std::string>("metric");
-    if (metric != "dot") problem_.metric = metric == "l2" ? Metric::L2 : Metric::Cosine;
+    problem_.least_merit = -INFINITY;
+    problem_.top = std::numeric_limits<Index>::max();
+    problem_.keep = top_ = std::nullopt;
     if (arguments.has("threshold")) {
       problem_.least_merit = oriented(problem_.metric, arguments.get<double>("threshold"));
       if (!arguments.has("top")) return;
@@ -147,10 +177,7 @@ class Search final : public Job {
     top_ = top;
     problem_.top = std::clamp<Index>(rows, 1, top);
     // Lists too long to hold and merge are collected instead, which spills to disk.
-    const Resources& resources = context_.resources();
-    if (problem_.top * kBytes<Match> <= std::min(resources.memory, resources.host_memory) / 16) {
-      problem_.keep = problem_.top;
-    }
+    if (problem_.top * kBytes<Match> <= list_bytes_) problem_.keep = problem_.top;
   }
 
   void read_row_lists(const Arguments& arguments) {
@@ -185,7 +212,7 @@ class Search final : public Job {
     // When much of the gallery is wanted, most rows must be scored anyway.
     const bool is_selective =
         !top_ || problem_.top * 16 <= problem_.gallery.rows() || has_threshold();
-    if (asked == "screen" || (asked == "auto" && can_screen && serves_)) {
+    if (asked == "screen" || (asked == "auto" && can_screen && problem_.is_lasting)) {
       problem_.method = Method::Screen;
     } else if (asked == "auto" && can_screen && is_selective &&
                queries_.rows() >= kQueriesToScreen) {
@@ -240,6 +267,8 @@ class Search final : public Job {
   Context& context_;
   bool is_self_;
   bool serves_;
+  /// The most that one query's list may take.
+  Index list_bytes_ = 0;
   Problem problem_;
   Array queries_;
   /// The width of the outputs; none for a threshold alone.
@@ -265,18 +294,24 @@ JobSpec job_spec() {
            .kind = Kind::Array,
            .value = "ARRAY",
            .help = "[Q,D] or [D]; - answers each line of standard input",
-           .takes_requests = true},
-          {"self", Kind::Flag, "",
-           "Search the gallery against itself, leaving out each row's own index"},
+           .takes_requests = true,
+           .is_per_call = true,
+           .is_replicated = true},
+          per_call({"self", Kind::Flag, "",
+                    "Search the gallery against itself, leaving out each row's own index"}),
           {"metric", Kind::Choice, "dot|cosine|l2", "The score; l2 is the distance", "dot"},
           {.name = "top",
            .kind = Kind::Integer,
            .value = "K",
            .help = "Keep each query's best K (default: 10, unless --threshold is given)",
-           .least = 1},
-          {"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"},
-          {"names", Kind::Path, "FILE",
-           "A name for each gallery row: one on a line, or FILE:COLUMN"},
+           .least = 1,
+           .is_per_call = true},
+          per_call({"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"}),
+          {.name = "names",
+           .kind = Kind::Path,
+           .value = "FILE",
+           .help = "A name for each gallery row: one on a line, or FILE:COLUMN",
+           .is_only_shown = true},
           {"allow", Kind::Array, "ARRAY", "A mask [N] of the rows that may match"},
           {"method", Kind::Choice, "auto|scan|screen",
            "screen first builds a compact copy; the results are the same", "auto"},

@@ -23,6 +23,6 @@ class Engine {
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context);
-extern "C" Engine* shardrun_tones_cuda_engine(Context& context);
+Engine* shardrun_tones_cuda_engine(Context& context);
 
 }  // namespace shardrun::tones

@@ -23,6 +23,7 @@ class Timing {
 
   /// Lets `occupied` see past long gaps, at the cost of a pass over the times.
   void measure_gaps();
+  void forget_gaps() { gaps_.clear(); }
   /// About how many stretches of this duration hold a time.
   [[nodiscard]] double occupied(double duration) const;
 

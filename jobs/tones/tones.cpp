@@ -1,4 +1,14 @@
-// The job's options and flow.
+// A sum of sinusoids, Σ 2·M·cos(2π·f·t + phase), at any times and within a stated error.
+//
+// The plain sum costs tones × times. The fast methods are non-uniform FFTs: each tone is spread
+// onto a few cells of a grid with a Kaiser–Bessel window, the grid is transformed, and the window's
+// effect is divided out. Evenly spaced runs of times are read straight off the transform, and
+// scattered times are interpolated from it. A planner measures the times' structure, prices each
+// method that keeps the bound and fits the memory, and may cut the frequencies into bands with a
+// method each.
+//
+// Times, tones and signals are each taken in chunks. The ranks divide the tones and add their
+// signals, or divide the times, whichever the planner finds cheaper.
 #include "registry.hpp"
 
 #include <algorithm>
@@ -26,11 +36,16 @@ enum class Split : std::uint8_t {
 };
 constexpr std::array<const char*, 3> kSplitNames{"tones", "times", "stretches"};
 
+Arguments without_tones(Arguments arguments) {
+  for (const char* name : {"freqs", "amps"}) arguments.set(name, Array::of<double>(name, {0}, {}));
+  return arguments;
+}
+
 class ToneJob final : public Job {
  public:
   ToneJob(Context& context, const Arguments& arguments)
       : context_(context),
-        inputs_(arguments),
+        inputs_(context.resources().is_kept ? without_tones(arguments) : arguments),
         tolerance_(arguments.get<double>("tol")),
         asked_split_(arguments.get<std::string>("split")) {
     if (tolerance_ < kFinestTolerance) {
@@ -46,20 +61,30 @@ class ToneJob final : public Job {
                       "need float64 times",
                       inputs_.times.dtype().name())};
     }
+    run_length_ = guess_run_length(inputs_.times);
     if (!inputs_.advice.empty()) context.findings().notes.push_back(inputs_.advice);
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine), context);
+  }
+
+  void take(const Arguments& arguments) override {
+    Arguments all = arguments;
+    all.set("times", inputs_.times);
+    inputs_ = Inputs(all);
+    longest_delay_.reset();
   }
 
   void run() override {
     keep_tones_of_checkpoint();
     context_.declare("signal", kDType<double>, inputs_.output_shape);
-    run_length_ = guess_run_length(inputs_.times);
     const Chunking chunking(context_, inputs_, run_length_);
     Summer summer(context_, inputs_, chunking, *engine_, tolerance_, method_);
     const Blocks time_blocks{inputs_.times.size(),
                              run_length_ > 0 && run_length_ <= chunking.times ? run_length_ : 1};
     const Range tone_shard = context_.shard({inputs_.freqs.size(), 1});
-    chunk_.reset();
+    // A plan that is kept surveys its times once, if they fit one chunk.
+    if (order_ || !context_.resources().is_kept) chunk_.reset();
+    if (chunk_ && chunk_->timing) chunk_->timing->forget_gaps();
+    order_.reset();
     split_ = asked_split_ == "times" ? Split::Times : Split::Tones;
     if (asked_split_ == "auto") split_ = cheapest_split(summer, chunking, time_blocks, tone_shard);
     const Range times = merges() ? Range{0, time_blocks.length} : context_.shard(time_blocks);
@@ -73,7 +98,7 @@ class ToneJob final : public Job {
 
     auto& reach = context_.state<double>("reach");
     reach.resize(1);
-    auto& usage = context_.state<Usage>("usage");
+    auto& usage = context_.root_state<Usage>("usage");
     usage.resize(1);
     summer.usage = usage[0];
     const auto step = [&](Range slice) {
@@ -152,7 +177,6 @@ class ToneJob final : public Job {
     if (!inputs_.is_gaussian) return;
     auto& is_gaussian = context_.state<Index>("gaussian");
     if (is_gaussian.empty()) is_gaussian = {context_.state<double>("reach").empty() ? 1 : 0};
-    context_.team().broadcast(is_gaussian);
     if (is_gaussian[0] == 0) inputs_.take_log_spaced(10'000);
     context_.findings().inputs = inputs_.describe();
   }
@@ -175,13 +199,14 @@ class ToneJob final : public Job {
   };
 
   Timing& load_times(Range range) {
-    if (chunk_ && chunk_->range == range) return *chunk_->timing;
-    chunk_.emplace(range);
+    if (chunk_ && chunk_->timing && chunk_->range == range) return *chunk_->timing;
+    chunk_.reset();
+    chunk_ = std::make_unique<Chunk>(range);
     const auto times =
         order_ ? order_->times(range) : inputs_.times.elements(range, chunk_->scratch);
-    Timing& timing = chunk_->timing.emplace(context_, times, run_length_);
+    Timing timing(context_, times, run_length_);
     if (!std::isfinite(timing.reach)) inputs_.times.require_finite(range.begin, times);
-    return timing;
+    return chunk_->timing.emplace(std::move(timing));
   }
 
   /// The length of the runs may be only a guess from the times' shape.
@@ -385,13 +410,14 @@ class ToneJob final : public Job {
   /// Only the checks need it.
   mutable std::optional<double> longest_delay_;
 
-  // Set afresh by each run.
   Index run_length_ = 0;
+
+  // Set afresh by each run.
   /// The largest size of a time; on the root.
   double reach_ = 0;
   Split split_ = Split::Tones;
   std::vector<double> merged_;
-  std::optional<Chunk> chunk_;
+  std::unique_ptr<Chunk> chunk_;
   std::optional<ValueOrder> order_;
 };
 
@@ -405,29 +431,31 @@ JobSpec job_spec() {
        "mpirun -n 4 shardrun tones --freqs f.npy --amps m.npy --phases p.npy --times t.npy "
        "--out sum"},
       {
-          or_number({"freqs", Kind::Array, "ARRAY", "Frequencies f in Hz, [F]"}),
-          or_number({"amps", Kind::Array, "ARRAY",
-                     "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"}),
-          or_number({"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"}),
+          per_call(or_number({"freqs", Kind::Array, "ARRAY", "Frequencies f in Hz, [F]"})),
+          per_call(or_number({"amps", Kind::Array, "ARRAY",
+                              "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"})),
+          per_call(
+              or_number({"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"})),
           {.name = "times",
            .kind = Kind::Array,
            .value = "ARRAY",
            .help = "In seconds; any shape, order and gaps",
            .required = true,
            .takes_any_shape = true},
-          or_number(
+          per_call(or_number(
               {"delays", Kind::Array, "ARRAY",
                "Give signal(t) - signal(t - delay) for each target: [T], or [T,R] for the times' R "
-               "rows"}),
-          {"mask", Kind::Array, "FILE",
-           "Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)"},
+               "rows"})),
+          per_call({"mask", Kind::Array, "FILE",
+                    "Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)"}),
           {.name = "count",
            .kind = Kind::Integer,
            .value = "F",
            .help = "The mask's tones, log-spaced (default: as many as Gaussian noise needs)",
            .least = 1,
-           .most = Index{1} << 36},
-          {"seed", Kind::Integer, "S", "For the mask's phases (default: 0)"},
+           .most = Index{1} << 36,
+           .is_per_call = true},
+          per_call({"seed", Kind::Integer, "S", "For the mask's phases (default: 0)"}),
           {"tol", Kind::Real, "E", "The error allowed, over the sum of the amplitudes", "1e-8"},
           {"split", Kind::Choice, "auto|tones|times", "What the ranks divide", "auto"},
           {"method", Kind::Choice, "auto|direct|lattice|rows|scattered", "auto takes the cheapest",

@@ -122,7 +122,7 @@ void execute(const Command& command, Team& team) {
                             print(job, context, outputs, terminal, as_csv);
                           });
   if (stores && !as_csv && !team.is_root()) outputs.sync();
-  team.roll_call();
+  team.barrier();
   if (!team.is_root()) return;
   if (const std::string advice = binding_advice(); !advice.empty())
     report.ranks.front().findings.notes.push_back(advice);

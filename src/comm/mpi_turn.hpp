@@ -1,6 +1,8 @@
 // MPI's calls take turns, because the command's watchdog makes some from a thread of its own.
 #pragma once
 
+#include <mpi.h>
+
 #include <mutex>
 #include <utility>
 
@@ -12,6 +14,12 @@ template <class Function, class... Arguments>
 void in_turn(Function* function, Arguments&&... arguments) {
   const std::scoped_lock lock(mpi_turn);
   function(std::forward<Arguments>(arguments)...);
+}
+
+inline bool is_complete(MPI_Request& request) {
+  int done = 0;
+  in_turn(MPI_Test, &request, &done, MPI_STATUS_IGNORE);
+  return done != 0;
 }
 
 }  // namespace shardrun

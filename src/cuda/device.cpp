@@ -46,6 +46,10 @@ Device::Device(const Card& card, Team& team, int threads)
 }
 
 Device::~Device() {
+  try {
+    enter();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the calls below then fail harmlessly
+  }
   nccl_.reset();
   cudaStreamSynchronize(stream_);
   fft_plans_.reset();
@@ -218,7 +222,7 @@ Team::Timer Device::time_merge() {
 void Device::sum(std::span<double> on_card) {
   if (team_.size() == 1) return;
   const Team::Timer timer = time_merge();
-  if (nccl_) return nccl_->sum(on_card);
+  if (uses_nccl()) return nccl_->sum(on_card);
   auto values = download(on_card.data(), std::ssize(on_card));
   team_.sum(values);
   if (team_.is_root()) upload<double>(values, on_card.data());
@@ -227,23 +231,38 @@ void Device::sum(std::span<double> on_card) {
 void Device::max(std::span<double> on_card) {
   if (team_.size() == 1) return;
   const Team::Timer timer = time_merge();
-  if (nccl_) return nccl_->max(on_card);
+  if (uses_nccl()) return nccl_->max(on_card);
   auto values = download(on_card.data(), std::ssize(on_card));
-  team_.reduce(values, [](auto& into, const auto& other) {
+  team_.all_reduce(values, [](auto& into, const auto& other) {
     std::ranges::transform(into, other, into.begin(), std::ranges::max);
   });
-  team_.broadcast(values);
   upload<double>(values, on_card.data());
 }
 
 void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,
                       int from) {
   const Team::Timer timer = time_merge();
-  if (nccl_) return nccl_->exchange(sent, to, received, from);
+  if (uses_nccl()) return nccl_->exchange(sent, to, received, from);
   const auto outgoing = download(sent.data(), to == Team::kNobody ? 0 : std::ssize(sent));
-  for (const auto& incoming : team_.transfer<std::byte>(outgoing, to, Team::only(from))) {
-    upload<std::byte>(incoming, received.data());
-  }
+  upload<std::byte>(team_.transfer<std::byte>(outgoing, to, from), received.data());
+}
+
+void Device::for_tree_rounds(const std::function<void(int to, int from)>& step) {
+  if (team_.size() == 1) return;
+  const Team::Timer timer = time_merge();
+  uses_nccl() ? nccl_->in_step([&] { team_.for_tree_rounds(step); }) : team_.for_tree_rounds(step);
+}
+
+bool Device::uses_nccl() const {
+  return nccl_ && nccl_->is_open();
+}
+
+void Device::enter() {
+  if (!current_) current_ = std::make_unique<CurrentDevice>(staging_->ordinal());
+}
+
+void Device::leave() noexcept {
+  current_.reset();
 }
 
 }  // namespace shardrun::cuda

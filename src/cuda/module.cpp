@@ -68,9 +68,10 @@ class Module final : public GpuModule {
 
 }  // namespace
 
-extern "C" const GpuModule* shardrun_gpu_module() {
+const GpuModule* shardrun_gpu_module() {
   static const Module module;
   return &module;
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_gpu_module);
 
 }  // namespace shardrun::cuda

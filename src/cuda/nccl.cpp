@@ -10,7 +10,7 @@
 namespace shardrun::cuda {
 namespace {
 
-/// Every wait follows a roll call, so the peers are known to be in the same call.
+/// Every wait follows a barrier, so the peers are known to be in the same merge.
 constexpr double kPatienceSeconds = 300;
 constexpr const char* kRemedy = "run with NCCL_DEBUG=WARN to see why";
 
@@ -65,10 +65,17 @@ void Nccl::settle(ncclResult_t status, const std::function<bool()>& is_done) {
   }
 }
 
-void Nccl::run_group(const std::function<ncclResult_t()>& enqueue) {
+void Nccl::in_step(const std::function<void()>& work) {
+  if (is_in_step_) return work();
   check(cudaStreamSynchronize(stream_), "finish its work");  // Patience is for the merge alone.
-  team_.roll_call();
-  guarded([&] {
+  team_.barrier();
+  is_in_step_ = true;  // An error leaves it so, but also closes the communicator.
+  guarded(work);
+  is_in_step_ = false;
+}
+
+void Nccl::run_group(const std::function<ncclResult_t()>& enqueue) {
+  in_step([&] {
     require_under_way(ncclGroupStart());
     // A group that stays open would swallow this thread's later calls, on any communicator.
     const ncclResult_t enqueued = enqueue();

@@ -21,6 +21,11 @@ class Nccl {
   Nccl(const Nccl&) = delete;
   Nccl& operator=(const Nccl&) = delete;
 
+  /// False once an error has aborted it, which happens on all ranks at once.
+  [[nodiscard]] bool is_open() const { return communicator_ != nullptr; }
+  /// Collective: runs `work` between two barriers, which the calls within it then do without.
+  void in_step(const std::function<void()>& work);
+
   /// See Device. They are over when they return.
   void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
   void sum(std::span<double> values);
@@ -36,6 +41,7 @@ class Nccl {
   Team& team_;
   cudaStream_t stream_;
   ncclComm_t communicator_ = nullptr;
+  bool is_in_step_ = false;
 };
 
 }  // namespace shardrun::cuda

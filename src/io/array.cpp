@@ -37,10 +37,28 @@ Array::Array(std::string name, DType dtype, Shape shape, std::shared_ptr<const S
 
 Array Array::over(std::string name, DType dtype, Shape shape, const void* data,
                   std::shared_ptr<const void> owner) {
+  Shape strides = Layout::packed(dtype, shape).strides;
+  return strided(std::move(name), dtype, std::move(shape), std::move(strides), data,
+                 std::move(owner));
+}
+
+Array Array::strided(std::string name, DType dtype, Shape shape, Shape strides, const void* data,
+                     std::shared_ptr<const void> owner) {
   if (!is_supported(dtype)) refuse("{}: {} is not a supported type", name, dtype.name());
-  auto source = std::make_shared<StridedSource>(static_cast<const std::byte*>(data),
-                                                Layout::packed(dtype, shape), std::move(owner));
+  if (strides.size() != shape.size())
+    refuse("{} is {}, and needs a stride for each axis", name, format_shape(shape));
+  auto source =
+      std::make_shared<StridedSource>(static_cast<const std::byte*>(data),
+                                      Layout{dtype, shape, std::move(strides)}, std::move(owner));
   return {std::move(name), dtype, std::move(shape), std::move(source)};
+}
+
+const std::byte* Array::view_as(DType dtype) const {
+  if (size() == 0) return nullptr;
+  const std::byte* data = dtype == dtype_ ? source_->view({0, size()}) : nullptr;
+  if (data == nullptr)
+    refuse("{} is not contiguous {}; copy it with to_vector", name_, dtype.name());
+  return data;
 }
 
 Array Array::reshaped(Shape shape) const {

@@ -46,7 +46,8 @@ void MemoryOutputs::write(const std::string& name, Index byte_offset,
 Array MemoryOutputs::read(const std::string& name) const {
   const auto found = arrays_.find(name);
   if (found == arrays_.end()) fail("there is no output '{}' on this rank", name);
-  return Array::over(name, found->second.dtype, found->second.shape, found->second.bytes.data());
+  return Array::over(name, found->second.dtype, found->second.shape, found->second.bytes.data(),
+                     found->second.bytes.owner());
 }
 
 std::vector<std::string> MemoryOutputs::names() const {

@@ -14,6 +14,14 @@ void advise_huge_pages(void* start, std::size_t bytes) {
 
 std::shared_ptr<void> allocate_pages(Index bytes) {
   if (bytes == 0) return nullptr;
+  // Mapping costs microseconds, which a small call of a kept job cannot spare.
+  if (bytes <= 16 * kKiB) {
+    constexpr std::size_t kAlignment = 128;
+    std::size_t room = round_up(bytes, kAlignment) + kAlignment;
+    const auto block = std::make_shared<std::byte[]>(room);
+    void* start = block.get();
+    return {block, std::align(kAlignment, bytes, start, room)};
+  }
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
   advise_huge_pages(pages, bytes);

@@ -8,6 +8,7 @@
 
 #include "io/shared_files.hpp"
 #include "io/text.hpp"
+#include "runtime/fingerprint.hpp"
 
 namespace shardrun {
 namespace {
@@ -44,8 +45,8 @@ Checkpoint::Checkpoint(Context& context, const Settings& settings, std::string f
   if (team.is_root()) lock_folder();
   require_shared();
   if (team.is_root() && has_checkpoint(settings.checkpoint)) restore();
-  auto& method = context.state<char>(kFinishedState);
-  team.broadcast(method);
+  share_state();
+  const auto& method = context.state<char>(kFinishedState);
   was_finished_ = !method.empty();
   if (was_finished_) context.findings().method = method.data();
   attempt_ = static_cast<Index>(team.max(static_cast<double>(attempt_)));
@@ -104,7 +105,8 @@ void Checkpoint::restore() {
   attempt_ = manifest.back().number + 1;
   for (const Record& record : manifest) {
     if (record.name.starts_with(kStatePrefix)) {
-      context_.run_state().restore(record.name.substr(kStatePrefix.size()), record.data);
+      context_.run_state().restore(record.name.substr(kStatePrefix.size()), record.number,
+                                   record.data);
     } else if (record.name.starts_with(kLogPrefix)) {
       earlier_logs_.push_back({record.name.substr(kLogPrefix.size()), record.number});
     }
@@ -129,11 +131,33 @@ void Checkpoint::restore() {
   }
 }
 
+/// By messages, since another host's cache may still show an older manifest.
+void Checkpoint::share_state() {
+  Team& team = context_.team();
+  if (team.size() == 1) return;
+  RunState& state = context_.run_state();
+  std::vector<Record> entries;
+  state.for_each([&](const std::string& name, Index item_bytes, RunState::Bytes bytes) {
+    entries.push_back({name, item_bytes, bytes});
+  });
+  entries.resize(static_cast<std::size_t>(team.max(static_cast<double>(entries.size()))));
+  for (Record& entry : entries) {
+    std::vector<Index> item_bytes{entry.number};
+    const auto bytes =
+        std::make_shared<std::vector<std::byte>>(entry.data.begin(), entry.data.end());
+    team.broadcast(entry.name);
+    team.broadcast(item_bytes);
+    team.broadcast(*bytes);
+    if (!team.is_root()) state.restore(entry.name, item_bytes.front(), *bytes, bytes);
+  }
+}
+
 void Checkpoint::require_same_run(std::string_view saved) const {
   for (std::string_view own = fingerprint_; !own.empty() || !saved.empty();) {
     const std::string_view then = take_line(saved);
     const std::string_view now = take_line(own);
-    if (then != now) {
+    // Release 0.1.0 did not note these, which come last.
+    if (then != now && !(then.empty() && now.starts_with(kPathLine))) {
       refuse(
           "the checkpoint in {} is from other inputs or options ('{}' then, '{}' now); repeat the "
           "first "
@@ -175,15 +199,16 @@ void Checkpoint::save() {
     context_.save_progress();
     for (const Log& log : logs)
       manifest.append({std::string(kLogPrefix) + log.name, log.length, {}});
-    context_.run_state().for_each([&](const std::string& name, RunState::Bytes bytes) {
-      manifest.append({std::string(kStatePrefix) + name, 0, bytes});
-    });
+    context_.run_state().for_each(
+        [&](const std::string& name, Index item_bytes, RunState::Bytes bytes) {
+          manifest.append({std::string(kStatePrefix) + name, item_bytes, bytes});
+        });
     manifest.append({"fingerprint", attempt_, std::as_bytes(std::span(fingerprint_))});
     manifest.sync();
     fs::rename(draft, path(file_name("")));
     sync_to_disk(settings_.checkpoint);
   }
-  context_.team().roll_call();
+  context_.team().barrier();
   since_save_ = {};
 }
 

@@ -17,7 +17,7 @@ namespace shardrun {
 class Checkpoint {
  public:
   /// Collective. On the root it checks what the folder holds against `fingerprint`, and restores
-  /// the outputs and the state.
+  /// the outputs. Every rank gets the state.
   Checkpoint(Context& context, const Settings& settings, std::string fingerprint);
 
   [[nodiscard]] bool was_resumed() const { return was_resumed_; }
@@ -51,6 +51,7 @@ class Checkpoint {
   void require_shared();
   std::vector<Record> read(const std::string& name, std::optional<Index> length);
   void restore();
+  void share_state();
   void require_same_run(std::string_view saved) const;
   void save();
 

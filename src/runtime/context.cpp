@@ -11,7 +11,15 @@
 namespace shardrun {
 
 Context::Context(Team& team, Resources resources, Outputs& outputs, Console& console)
-    : team_(team), resources_(std::move(resources)), outputs_(outputs), console_(console) {}
+    : team_(team), resources_(std::move(resources)), outputs_(&outputs), console_(console) {}
+
+void Context::begin_run(Outputs& outputs, Index memory) {
+  outputs_ = &outputs;
+  resources_.memory = memory;
+  if (resources_.gpu == nullptr) resources_.host_memory = memory;
+  run_state_ = {};
+  passes_ = {};
+}
 
 void Context::require_memory(Index bytes, const std::string& purpose) const {
   if (bytes > resources_.memory) {
@@ -85,7 +93,7 @@ void Context::poll() {
 void Context::declare(const std::string& name, DType dtype, const Shape& shape) {
   if (!is_root()) return;
   const Stopwatch watch;
-  outputs_.declare(name, dtype, shape);
+  outputs_->declare(name, dtype, shape);
   if (checkpoint_ != nullptr) checkpoint_->declare(name, dtype, shape);
   write_seconds_ += watch.seconds();
 }
@@ -93,9 +101,9 @@ void Context::declare(const std::string& name, DType dtype, const Shape& shape) 
 void Context::write_bytes(const std::string& name, Index offset, std::span<const std::byte> bytes) {
   const Stopwatch watch;
   const Range all{offset, offset + std::ssize(bytes)};
-  std::byte* room = all.empty() ? nullptr : outputs_.room_for(name, all);
+  std::byte* room = all.empty() ? nullptr : outputs_->room_for(name, all);
   if (room == nullptr) {
-    outputs_.write(name, offset, bytes);
+    outputs_->write(name, offset, bytes);
   } else if (room != bytes.data()) {
     // Most of the cost is the first touch of each huge page.
     parallel({0, all.size()}, 2 * kMiB, resources_.threads, [&](Range some, int /*worker*/) {
@@ -108,10 +116,11 @@ void Context::write_bytes(const std::string& name, Index offset, std::span<const
 }
 
 void Context::remember(const std::string& stream, std::span<const std::byte> bytes) {
-  checkpoint_->log({"stream " + stream, 0, bytes});
+  if (checkpoint_ != nullptr) checkpoint_->log({"stream " + stream, 0, bytes});
 }
 
 std::vector<std::span<const std::byte>> Context::recall(const std::string& stream) const {
+  if (checkpoint_ == nullptr) return {};
   return checkpoint_->logged("stream " + stream);
 }
 

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <filesystem>
+
 #include "io/records.hpp"
 #include "io/text.hpp"
 #include "shardrun/passes.hpp"
@@ -26,13 +28,26 @@ std::string describe(Context& context, const Array& array) {
                      fold_count(context, sum.load()));
 }
 
+/// A file by its contents, so that it may move; anything else by its name.
+std::string describe_path(const Context& context, const Arguments& arguments,
+                          const Option& option) {
+  if (!context.is_root() || !arguments.has(option.name)) return "none";
+  const auto& path = arguments.get<std::string>(option.name);
+  if (!std::filesystem::is_regular_file(path)) return printable(path);
+  return fmt::format("{:x}", checksum(Mapping(File::for_reading(path)).bytes(), 0));
+}
+
 }  // namespace
 
 std::string fingerprint(Context& context, const JobSpec& spec, const Arguments& arguments) {
   std::string lines = fmt::format("the job: {}\n--backend: {}\n", spec.name,
                                   context.resources().gpu != nullptr ? "cuda" : "cpu");
+  if (spec.version > 1) lines += fmt::format("the job's version: {}\n", spec.version);
+  std::string paths;
   for (const Option& option : spec.options) {
-    // A path, such as that of the names, affects only how results are shown.
+    if (option.kind == Kind::Path && !option.is_only_shown)
+      paths += fmt::format("{}{}: {}\n", kPathLine, option.name,
+                           describe_path(context, arguments, option));
     if (!arguments.has(option.name) || option.kind == Kind::Path) continue;
     if (option.kind == Kind::Choice &&
         arguments.get<std::string>(option.name) == option.same_as_absent)
@@ -54,7 +69,7 @@ std::string fingerprint(Context& context, const JobSpec& spec, const Arguments& 
     lines += fmt::format("--{}: {}\n", option.name,
                          printable(std::visit(text, arguments.values().at(option.name))));
   }
-  return lines;
+  return lines + paths;
 }
 
 }  // namespace shardrun

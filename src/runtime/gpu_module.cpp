@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 
 #include "io/file.hpp"
 #include "shardrun/error.hpp"
@@ -20,21 +21,29 @@ std::string module_path() {
   return path;
 }
 
-void* module_handle() {
-  static void* const handle = [] {
-    void* loaded = dlopen(module_path().c_str(), RTLD_NOW | RTLD_LOCAL);
-    if (loaded == nullptr) fail("the CUDA module did not load: {}", dlerror());
-    return loaded;
-  }();
-  return handle;
+std::map<std::string, void*>& gpu_entries() {
+  static std::map<std::string, void*> entries;
+  return entries;
 }
 
 }  // namespace
 
-void* find_gpu_symbol(const char* name) {
-  void* symbol = dlsym(module_handle(), name);
-  if (symbol == nullptr) fail("the CUDA module lacks {}; reinstall shardrun", name);
-  return symbol;
+bool register_gpu_entry(const char* name, void* function) {
+  gpu_entries()[name] = function;
+  return true;
+}
+
+void* find_gpu_entry(const char* name) {
+  // Loading the module registers its entries.
+  [[maybe_unused]] static void* const module = [] {
+    void* loaded = dlopen(module_path().c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (loaded == nullptr) fail("the CUDA module did not load: {}", dlerror());
+    return loaded;
+  }();
+  const auto found = gpu_entries().find(name);
+  if (found == gpu_entries().end())
+    fail("no CUDA code has registered {}; build it with nvcc, or use --backend cpu", name);
+  return found->second;
 }
 
 const GpuModule& gpu_module() {

@@ -7,12 +7,15 @@ namespace shardrun {
 namespace {
 
 /// Of pieces spread over the array's files, so that nothing need be decoded. An array from
-/// elsewhere is left alone, since each rank may hold only its own part.
-std::uint64_t sample_checksum(const Array& array) {
+/// elsewhere is read only if it is replicated, since each rank may hold only its own part.
+std::uint64_t sample_checksum(const Array& array, const Option& option) {
   constexpr Index kPieces = 64;
   constexpr Index kPiece = 4 * kKiB;
   const auto& files = array.provenance().files;
   std::uint64_t sum = 0;
+  std::vector<std::byte> scratch;
+  for_pieces({0, files.empty() && option.is_replicated ? array.size() : 0}, kPiece,
+             [&](Range some) { sum = checksum(array.elements(some, scratch), sum); });
   for (Index i = 0; i < std::ssize(files); i += ceil_div(std::ssize(files), kPieces)) {
     const Mapping file(File::for_reading(files[i].first));
     const Index size = std::ssize(file.bytes());
@@ -37,21 +40,36 @@ std::vector<Array> arrays_in(const Arguments& arguments) {
   return arrays;
 }
 
-void require_same_on_all_ranks(Team& team, const Arguments& arguments) {
+void require_same_on_all_ranks(Team& team, const std::vector<Option>& options,
+                               const Arguments& arguments) {
   if (team.size() == 1) return;
-  const auto arrays = arrays_in(arguments);
-  const auto form = [](const Array& array) {
-    return fmt::format("{} {} with checksum {:016x}", array.dtype().name(),
-                       format_shape(array.shape()), sample_checksum(array));
-  };
+  std::vector<std::pair<std::string, std::string>> forms;
+  for (const Option& option : options) {
+    const auto add = [&](const Array& array) {
+      forms.emplace_back(array.name(),
+                         fmt::format("{} {} with checksum {:016x}", array.dtype().name(),
+                                     format_shape(array.shape()), sample_checksum(array, option)));
+    };
+    const auto add_value = [&]<class T>(const T& value) {
+      if constexpr (std::is_same_v<T, Array>) {
+        add(value);
+      } else if constexpr (std::is_same_v<T, NamedArrays>) {
+        for (const auto& named : value) add(named.second);
+      } else if constexpr (std::is_arithmetic_v<T>) {
+        forms.emplace_back("--" + option.name, fmt::format("{}", value));
+      }
+    };
+    if (!arguments.has(option.name)) forms.emplace_back("--" + option.name, "absent");
+    if (arguments.has(option.name)) std::visit(add_value, arguments.values().at(option.name));
+  }
   std::string lines;
-  for (const Array& array : arrays) lines += form(array) + '\n';
+  for (const auto& [name, form] : forms) lines += form + '\n';
   team.broadcast(lines);
   std::string_view on_root = lines;
-  for (const Array& array : arrays) {
-    if (const std::string_view wanted = take_line(on_root); wanted != form(array)) {
-      refuse("{} is {} for rank {} and {} for rank 0; give every rank the same file", array.name(),
-             form(array), team.rank(), wanted);
+  for (const auto& [name, form] : forms) {
+    if (const std::string_view wanted = take_line(on_root); wanted != form) {
+      refuse("{} is {} for rank {} and {} for rank 0; give every rank the same {}", name, form,
+             team.rank(), wanted, name.starts_with("--") ? "options" : "file");
     }
   }
 }

@@ -93,12 +93,14 @@ void open_card(Team& team, const Settings& settings, const std::vector<Seat>& se
       placement.backend_reason = fmt::format("the ranks merge over MPI, because {}", error.what());
     }
   }
-  team.roll_call();  // Sharers of a card must all have taken their contexts' memory.
+  team.barrier();  // Sharers of a card must all have taken their contexts' memory.
   const Index free = least_on_any_rank(
       team, kShareOfFreeCardMemory * static_cast<double>(placement.gpu->free_bytes()) / sharers);
   placement.resources.gpu = placement.gpu.get();
   placement.resources.memory = settings.memory > 0 ? std::min(settings.memory, free) : free;
 }
+
+}  // namespace
 
 void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& placement) {
   Seat own{Host::inspect(), {}, {}, {}};
@@ -132,7 +134,7 @@ void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& p
       std::find_if(seats.begin(), seats.end(), [](const Seat& seat) { return seat.uuids.empty(); });
   if (without == seats.end()) return open_card(team, settings, seats, cards, placement);
   if (!wants_gpu) {
-    placement.backend_reason = job_uses_gpu ? "as requested" : "this job runs on the host";
+    placement.backend_reason = job_uses_gpu ? "as requested" : kHostJobReason;
   } else if (team.size() == 1) {
     placement.backend_reason = without->problem;
   } else {
@@ -146,8 +148,6 @@ void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& p
   if (settings.memory > 0) resources.host_memory = settings.memory;
   resources.memory = resources.host_memory;
 }
-
-}  // namespace
 
 void with_placement(Team& team, const Settings& settings, bool job_uses_gpu,
                     const std::function<void(const Placement&)>& work) {

@@ -26,6 +26,11 @@ struct Placement {
   bool lacks_cores = false;
 };
 
+inline constexpr const char* kHostJobReason = "this job runs on the host";
+
+/// Collective, within `Team::together`.
+void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& placement);
+
 /// Collective: places the ranks and runs `work`, as `Team::together` does. The GPU is closed only
 /// when all ranks have finished or know of the error, because closing NCCL may wait for them.
 void with_placement(Team& team, const Settings& settings, bool job_uses_gpu,

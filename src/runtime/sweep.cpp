@@ -1,6 +1,7 @@
 #include "shardrun/sweep.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "runtime/checkpoint.hpp"
 
@@ -32,6 +33,18 @@ Range first_gap(const std::vector<Range>& done, Range range) {
   return range;
 }
 
+/// The name under which a checkpoint holds this use of a pass.
+std::string begin_pass(Context& context, const std::string& name) {
+  const Index earlier = context.passes().begun[name]++;
+  return earlier == 0 ? name : fmt::format("{} #{}", name, earlier + 1);
+}
+
+template <class T>
+void forget_after_step(Context& context, const std::string& key, std::vector<T>& state) {
+  if (auto& forgetters = context.passes().forgetters)
+    (*forgetters)[key] = [&state] { state.clear(); };
+}
+
 }  // namespace
 
 void sweep(Context& context, const std::string& name, const Blocks& blocks,
@@ -40,8 +53,9 @@ void sweep(Context& context, const std::string& name, const Blocks& blocks,
   if (context.checkpoint() == nullptr) return step(own);
 
   Team& team = context.team();
-  auto& done = context.finished(name);
-  team.broadcast(done);
+  const std::string key = begin_pass(context, name);
+  auto& done = context.finished(key);
+  forget_after_step(context, "done " + key, done);
   // It outlasts the sweep, so that a job with many short ones does not feel its way each time.
   Context::Pace& pace = context.pace(name);
   for (Range slice = first_gap(done, own); team.max(slice.empty() ? 0 : 1) > 0;
@@ -61,6 +75,25 @@ void sweep(Context& context, const std::string& name, const Blocks& blocks,
     mark_done(done, slice);
     for (const auto& theirs : team.gather<Range>({&slice, 1})) mark_done(done, theirs.front());
     context.checkpoint()->pause();
+  }
+}
+
+void iterate(Context& context, const std::string& name, Index count,
+             const std::function<bool(Index)>& step, Index stride) {
+  const std::string key = begin_pass(context, name);
+  auto& position = context.state<Index>(key);
+  forget_after_step(context, key, position);
+  position.resize(1);
+  Context::PassCounts& passes = context.passes();
+  const Context::PassCounts outer = passes;
+  while (position[0] < count) {
+    passes.forgetters.emplace();
+    position[0] = step(position[0]) ? position[0] + stride : count;
+    const auto forgetters = *std::exchange(passes, outer).forgetters;
+    for (const auto& [forgotten, forget] : forgetters) forget();
+    // Otherwise the passes have paused.
+    if (forgetters.empty() && context.checkpoint() != nullptr) context.checkpoint()->pause();
+    context.poll();
   }
 }
 

@@ -17,9 +17,13 @@ Arguments small_sizes(const JobSpec& generator) {
 Arguments follow_up(const JobSpec& generator, const Outputs& inputs) {
   Arguments arguments;
   NamedArrays named;
-  for (std::size_t i = 0; i < generator.follow_up.size(); i += 2) {
+  for (std::size_t i = 0; i < generator.follow_up.size(); ++i) {
     const std::string option = generator.follow_up[i].substr(2);
-    const std::string& word = generator.follow_up[i + 1];
+    if (i + 1 == generator.follow_up.size() || generator.follow_up[i + 1].starts_with("--")) {
+      arguments.set(option, true);
+      continue;
+    }
+    const std::string& word = generator.follow_up[++i];
     const std::size_t mark = word.find('@');
     if (mark == std::string::npos) {
       arguments.set(option, word);

@@ -6,10 +6,15 @@
 #include <numeric>
 
 #include "shardrun/collect.hpp"
+#include "support/files.hpp"
 #include "support/jobs.hpp"
 
 namespace shardrun::test::passes_test {
 namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::ThrowsMessage;
 
 /// A context with three threads and little memory.
 struct Bench {
@@ -88,17 +93,95 @@ TEST(Collect, OrdersMoreRecordsThanFitInMemory) {
   }
 }
 
-TEST(Team, OneRanksErrorReachesRanksThatAreWorkingOrWaiting) {
-  Team& team = *world().team;
-  const auto work = [&] {
-    if (team.rank() == team.size() - 1) refuse("the last rank's trouble");
-    while (team.rank() % 2 == 1) team.poll();
-    std::string text;
-    team.broadcast(text);
+/// Runs `work` as a job, stopping it at every chance and resuming, and returns its last outputs.
+MemoryOutputs with_stops(const std::function<void(Context&)>& work, int most_stops) {
+  struct Custom final : Job {
+    void run() override { body(); }
+    std::function<void()> body;
   };
-  EXPECT_EQ(refusal_of([&] { team.together(work); }), "the last rank's trouble");
-  team.together([&] { team.poll(); });
-  EXPECT_EQ(team.max(team.rank()), team.size() - 1);
+  const JobSpec spec{"custom", "", {}, {}, [&](Context& context, const Arguments& /*arguments*/) {
+                       auto job = std::make_unique<Custom>();
+                       job->body = [&] { work(context); };
+                       return job;
+                     }};
+  const Folder own;
+  std::string folder = own.path("checkpoint");
+  world().team->broadcast(folder);
+  std::atomic<bool> stop;
+  for (int stops = 0;; ++stops) {
+    stop = stops < most_stops;
+    try {
+      Outcome outcome = run(spec, {}, {.checkpoint = folder, .stop = &stop});
+      EXPECT_EQ(outcome.report.resumed, most_stops > 0);
+      return std::move(outcome.outputs);
+    } catch (const Error& error) {
+      if (error.status() != Status::Stopped) throw;
+    }
+  }
+}
+
+Index sum_of(Context& context, Index count, Index factor) {
+  const auto evaluate = [&](Range indices, std::span<Index> values) {
+    for (Index i = 0; i < indices.size(); ++i) values[i] = factor * (indices.begin + i);
+  };
+  auto sum = fold_tree<Index>(context, "sum", {count, 1}, 1, 4, evaluate, std::plus());
+  context.team().broadcast(sum);
+  return sum.front();
+}
+
+TEST(Resumption, RunsEveryPassOfOneName) {
+  for (const int stops : {0, 3, 9, 14}) {
+    const auto outputs = with_stops(
+        [](Context& context) {
+          context.declare("rows", kDType<Index>, {6});
+          for (const Index factor : {1, 10}) {
+            const Index sum = sum_of(context, 6, factor);
+            map<Index>(
+                context, {6, 1}, "rows", 1,
+                [&](Range row, int /*worker*/, std::span<Index> out) { out[0] = sum + row.begin; });
+          }
+        },
+        stops);
+    if (is_root()) {
+      EXPECT_THAT(outputs.read("rows").to_vector<Index>(),
+                  ElementsAre(150, 151, 152, 153, 154, 155))
+          << stops;
+    }
+  }
+}
+
+TEST(Resumption, GoesOnWithNestedLoopsOnEveryRank) {
+  for (const int stops : {0, 5, 1000}) {
+    with_stops(
+        [](Context& context) {
+          auto& totals = context.state<Index>("totals");
+          iterate(context, "outer", 99, [&](Index outer) {
+            iterate(context, "inner", 2, [&](Index inner) {
+              totals.push_back(sum_of(context, 4, 10 * outer + inner));
+              return true;
+            });
+            return outer < 2;
+          });
+          EXPECT_THAT(totals, ElementsAre(0, 6, 60, 66, 120, 126));
+        },
+        stops);
+  }
+}
+
+TEST(RunState, RefusesAnotherType) {
+  Bench bench;
+  bench.context.state<double>("value") = {1};
+  EXPECT_THAT([&] { bench.context.state<Index>("value"); },
+              ThrowsMessage<Error>(HasSubstr("two types")));
+  const std::array<std::byte, 8> saved{};
+  bench.context.run_state().restore("saved", 4, saved);
+  EXPECT_THAT(refusal_of([&] { bench.context.state<double>("saved"); }), HasSubstr("another type"));
+}
+
+TEST(RunState, StreamsAreEmptyWithoutACheckpoint) {
+  Bench bench;
+  bench.context.remember("stream", std::array<std::byte, 8>{});
+  EXPECT_TRUE(bench.context.recall("stream").empty());
 }
 
 TEST(Placement, GivesRanksTheirOwnCardsOrMergesOverMpi) {

@@ -69,6 +69,9 @@ class Device final : public Gpu {
 
   [[nodiscard]] Index free_bytes() const override;
   [[nodiscard]] Index peak_bytes() const override { return peak_bytes_; }
+  [[nodiscard]] Index used_bytes() const override { return used_bytes_; }
+  void enter() override;
+  void leave() noexcept override;
   void connect() override;
   void try_collectives() override;
 
@@ -131,6 +134,9 @@ class Device final : public Gpu {
   /// Collective: sends `sent` to rank `to`, and fills `received` from rank `from`. Either rank may
   /// be Team::kNobody. It goes over NCCL once connected, and otherwise through the hosts.
   void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
+  /// Collective: `Team::for_tree_rounds`, for a `step` that calls `exchange`. The ranks then wait
+  /// for one another once, and not in every round.
+  void for_tree_rounds(const std::function<void(int to, int from)>& step);
   /// Collective: adds the other ranks' values to the root's, by the same routes.
   void sum(std::span<double> on_card);
   /// Collective: every rank gets the largest of the ranks' values at each place. None may be NaN.
@@ -143,6 +149,7 @@ class Device final : public Gpu {
   void download_bytes(const std::byte* from, std::span<std::byte> bytes) const;
   void allow_shared(const void* kernel, Index bytes) const;
   void upload_bytes(std::span<const std::byte> bytes, std::byte* to) const;
+  [[nodiscard]] bool uses_nccl() const;
   Blas& blas();
   Team::Timer time_merge();
 
@@ -164,7 +171,7 @@ class Device final : public Gpu {
 };
 
 inline Device& device_of(const Context& context) {
-  return static_cast<Device&>(*context.resources().gpu);
+  return static_cast<Device&>(context.use_gpu());
 }
 
 /// Uninitialised memory on the card.

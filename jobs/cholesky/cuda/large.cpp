@@ -96,5 +96,6 @@ Factoriser* shardrun_cuda_factoriser(Context& context, const Sizes& sizes) {
   Factoriser* small = make_small_factoriser(context, sizes);
   return small != nullptr ? small : new LargeFactoriser(context, sizes);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_cuda_factoriser);
 
 }  // namespace shardrun::cholesky

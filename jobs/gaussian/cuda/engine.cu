@@ -81,22 +81,9 @@ class CudaEngine final : public Engine<Out> {
         device_(cuda::device_of(context)),
         problem_(problem),
         components_(components) {
-    const Index count = problem.count();
-    const Index fixed = DeviceModel<Double>::bytes(problem) + 32 * count + 256 +
-                        (kTriesSingle ? DeviceModel<Single>::bytes(problem) : 0);
-    const Index input = problem.dims * kBytes<Stored>;
-    const Index output = problem.models * ((2 * problem.components + 1) * kBytes<Out> + 8);
-    const Index row = 2 * input + 2 * output + 12 * count;
-    context.require_memory(std::max(fixed + 16 * row, problem.least_memory),
+    context.require_memory(std::max(model_bytes() + 16 * row_bytes(), problem.least_memory),
                            "the model, with a few rows,");
-    const Index spare = context.resources().memory - fixed;
-    const Range shard = context.shard(blocks_of(problem, true));
-    piece_ = std::max(std::min({spare / 2 / row, shard.size(), kPieceInputBytes / input,
-                                std::max(kPieceOutputBytes / output, Index{kBlockRows<Single>})}),
-                      Index{1});
-    output_bytes_ = piece_ * output + count * kBytes<int> + 6 * 16;
-    row_budget_ = spare - piece_ * (row - 2 * input);
-    shard_ = {shard.begin * problem.dims, shard.end * problem.dims};
+    context.keep_memory(model_bytes());
   }
 
   /// Only now, because the factorisation has had the memory until here.
@@ -108,14 +95,36 @@ class CudaEngine final : public Engine<Out> {
     heights_ = cuda::to_device<Height>(device_, heights);
     wide_.emplace(context_, problem_, components_);
     if (kTriesSingle) narrow_.emplace(context_, problem_, components_);
+  }
+
+  void load_rows() override {
+    const Index spare = context_.resources().memory - model_bytes();
+    const Range shard = context_.shard(blocks_of(problem_, true));
+    piece_ = std::max(
+        std::min({spare / 2 / row_bytes(), shard.size(), kPieceInputBytes / input_bytes(),
+                  std::max(kPieceOutputBytes / output_bytes(), Index{kBlockRows<Single>})}),
+        Index{1});
     distances_ = {device_, problem_.count() * piece_};
     doubtful_ = {device_, kTriesSingle ? distances_.size() : 0};
-    for (auto& outputs : outputs_) outputs = {device_, output_bytes_};
-    rows_.emplace(device_, problem_.data, shard_, piece_ * problem_.dims, row_budget_);
+    for (auto& outputs : outputs_)
+      outputs = {device_, piece_ * output_bytes() + problem_.count() * kBytes<int> + 6 * 16};
+    // A call reads its rows once, so they stream, beside the computing.
+    const Index budget =
+        context_.resources().is_kept ? 0 : spare - piece_ * (row_bytes() - 2 * input_bytes());
+    rows_.emplace(device_, problem_.data,
+                  Range{shard.begin * problem_.dims, shard.end * problem_.dims},
+                  piece_ * problem_.dims, budget);
+  }
+
+  void release_rows() noexcept override {
+    rows_.reset();
+    distances_ = {};
+    doubtful_ = {};
+    outputs_ = {};
   }
 
   void score(Range rows, const Results<Out>& out) override {
-    auto& redone = context_.state<Index>("redone");
+    auto& redone = context_.root_state<Index>("redone");
     redone.resize(1);
     std::vector<int> doubtful_counts(kTriesSingle ? problem_.count() : 0);
     cuda::Transfer download;
@@ -164,6 +173,19 @@ class CudaEngine final : public Engine<Out> {
  private:
   static constexpr bool kTriesSingle = std::is_same_v<Stored, float> && std::is_same_v<Out, float>;
 
+  [[nodiscard]] Index model_bytes() const {
+    return DeviceModel<Double>::bytes(problem_) + 32 * problem_.count() + 256 +
+           (kTriesSingle ? DeviceModel<Single>::bytes(problem_) : 0);
+  }
+  /// These three are for one row.
+  [[nodiscard]] Index input_bytes() const { return problem_.dims * kBytes<Stored>; }
+  [[nodiscard]] Index output_bytes() const {
+    return problem_.models * ((2 * problem_.components + 1) * kBytes<Out> + 8);
+  }
+  [[nodiscard]] Index row_bytes() const {
+    return 2 * input_bytes() + 2 * output_bytes() + 12 * problem_.count();
+  }
+
   void enqueue(Range piece, const Results<Out>& out, int* doubtful_counts) {
     const Index dims = problem_.dims;
     const Pairs<Stored> pairs{rows_->elements({piece.begin * dims, piece.end * dims}),
@@ -191,9 +213,6 @@ class CudaEngine final : public Engine<Out> {
   const std::vector<Component>& components_;
   /// The rows that are computed at once.
   Index piece_ = 0;
-  Index output_bytes_ = 0;
-  Index row_budget_ = 0;
-  Range shard_;
   std::optional<cuda::Column<Stored>> rows_;
   std::optional<DeviceModel<Single>> narrow_;
   std::optional<DeviceModel<Double>> wide_;
@@ -217,5 +236,6 @@ AnyEngine* shardrun_gaussian_cuda_engine(Context& context, const Problem& proble
   return problem.data.dtype().fits_float() ? make_cuda_engine<float>(context, problem, components)
                                            : make_cuda_engine<double>(context, problem, components);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_gaussian_cuda_engine);
 
 }  // namespace shardrun::gaussian

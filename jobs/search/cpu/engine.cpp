@@ -23,29 +23,26 @@ class CpuEngine final : public Engine {
       : context_(context), problem_(problem), shard_(context.shard(problem.blocks())) {
     const Index memory = context.resources().memory;
     const Index dims = round_up(problem.dims(), kPartialSums);
-    const auto threads = static_cast<Index>(context.team().max(context.resources().threads));
+    most_threads_ = static_cast<Index>(context.team().max(context.resources().threads));
     // The sieve pads the queries to a whole group.
     has_sieve_ =
         problem.dims() <= kMostScreenedDims && 32 * Sieve<T>::kGroup * dims * kBytes<T> <= memory;
-    // A merge holds two lists and their union, and so does the merge into a checkpoint's lists.
-    const Index list_copies =
-        1 + (context.team().size() > 1 ? 2 : 0) + (context.resources().has_checkpoint ? 3 : 0);
-    const Index query_bytes =
-        dims * (kBytes<double> + 1 + (has_sieve_ ? kBytes<T> : 0)) + 256 +
-        threads * Worker<T>::kBytesPerQuery +
-        list_copies * Selection::capacity_for(problem.keep.value_or(0)) * kBytes<Match>;
     const Index worker_bytes = Worker<T>::fixed_bytes(problem);
     const Index frame_bytes = 3 * dims * kBytes<T>;
-    context.require_memory(query_bytes + worker_bytes + frame_bytes, "searching for one query");
+    context.require_memory(query_bytes() + worker_bytes + frame_bytes, "searching for one query");
 
     // Half goes to the queries, and a quarter each to the threads and to what they find.
     working_bytes_ = std::min(memory / 2, kMostWorkingBytes);
-    most_queries_ = std::clamp<Index>(
-        std::min(working_bytes_ / 2 / query_bytes, std::max<Index>(kBatchCodeBytes / dims, 128)), 1,
-        kMostQueries);
+    size_batches();
     worker_count_ = context.workers_within(working_bytes_ / 4, worker_bytes);
-    code_budget_ = memory - working_bytes_ - query_bytes - worker_bytes - frame_bytes;
+    code_budget_ = memory - working_bytes_ - query_bytes() - worker_bytes - frame_bytes;
     context.findings().details["simd"] = kernels_.name();
+  }
+
+  void size_batches() override {
+    const Index codes = kBatchCodeBytes / round_up(problem_.dims(), kPartialSums);
+    most_queries_ = std::clamp<Index>(
+        std::min(working_bytes_ / 2 / query_bytes(), std::max<Index>(codes, 128)), 1, kMostQueries);
   }
 
   void prepare() override {
@@ -88,10 +85,14 @@ class CpuEngine final : public Engine {
     visit_all(rows, batch.count);
 
     std::atomic<Index> scored = 0;
-    context_.parallel({0, worker_count_}, 1, worker_count_, [&](Range which, int /*thread*/) {
+    // A single block has left candidates with one worker only.
+    const int finishers =
+        rows.size() <= problem_.blocks().block_length && batch.count == 1 ? 1 : worker_count_;
+    context_.parallel({0, worker_count_}, 1, finishers, [&](Range which, int /*thread*/) {
       scored += workers_[which.begin].finish();
     });
     context_.findings().details["scored_in_last_batch"] = scored.load();
+    problem_.require_unchanged();
     if (collector) return collector->finish(emit);
     const auto best =
         fold_exact(context_, selection.take(context_),
@@ -100,6 +101,16 @@ class CpuEngine final : public Engine {
   }
 
  private:
+  [[nodiscard]] Index query_bytes() const {
+    // A merge holds two lists and their union, and so does the merge into a checkpoint's lists.
+    const Index list_copies =
+        1 + (context_.team().size() > 1 ? 2 : 0) + (context_.resources().has_checkpoint ? 3 : 0);
+    return round_up(problem_.dims(), kPartialSums) *
+               (kBytes<double> + 1 + (has_sieve_ ? kBytes<T> : 0)) +
+           256 + most_threads_ * Worker<T>::kBytesPerQuery +
+           list_copies * Selection::capacity_for(problem_.keep.value_or(0)) * kBytes<Match>;
+  }
+
   [[nodiscard]] bool has_floors(const Batch& batch) const {
     return !batch.floors.empty() && std::ranges::min(batch.floors) > problem_.least_merit;
   }
@@ -111,6 +122,8 @@ class CpuEngine final : public Engine {
                          (block * CodeStore::row_bytes(problem_.dims(), term_count));
     kept_rows_ = std::min(blocks * block, shard_.size());
     kept_ = CodeStore(kept_rows_, problem_.dims(), term_count, kernels_.strip_rows());
+    context_.keep_memory(kept_rows_ * CodeStore::row_bytes(problem_.dims(), term_count) +
+                         working_bytes_);
     // Whole huge pages to a thread, or two would wait for the same one to be cleared.
     const Index run =
         std::clamp<Index>(kept_rows_ / block / (Index{4} * worker_count_), 1, 32) * block;
@@ -172,6 +185,8 @@ class CpuEngine final : public Engine {
   Index working_bytes_ = 0;
   Index code_budget_ = 0;
   Index most_queries_ = 1;
+  /// On any rank.
+  Index most_threads_ = 1;
   int worker_count_ = 1;
   bool has_sieve_ = false;
 

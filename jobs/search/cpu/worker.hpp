@@ -59,6 +59,9 @@ class alignas(64) Worker {
   void begin(const Round<T>& round) {
     round_ = &round;
     scanner_.begin(round);
+    // A search that was cancelled may have left some.
+    urgent_.clear();
+    waiting_.clear();
     dense_streak_ = 0;
     detour_blocks_ = 0;
     bars_.assign(round.batch.count, NAN);

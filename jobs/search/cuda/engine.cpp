@@ -49,24 +49,27 @@ class CudaEngine final : public Engine {
         problem_(problem),
         shard_(context, device_, problem),
         keep_(problem.keep.value_or(0)) {
-    const Index dims = round_up(problem.dims(), kPartialSums);
-    const Index group_codes = shard_.screens() ? QueryCodes::bytes(kGroupRows, dims) : 0;
-    const Index query_bytes = dims * kBytes<double> + group_codes / kGroupRows + 32 +
-                              keep_ * kBytes<Entry> + least_capacity() * kCandidateBytes;
     const Index least_bytes =
-        query_bytes + group_codes + shard_.window_bytes(kGroupRows) + kBytes<StageStatus>;
+        query_bytes() + group_code_bytes() + shard_.window_bytes(kGroupRows) + kBytes<StageStatus>;
     context.require_memory(least_bytes, "searching for one query");
 
     // A quarter each goes to the queries and the window, and half to further candidates.
     const Index spare = context.resources().memory - least_bytes;
     share_ = std::min(spare / 2, kMostWorkingBytes) / 4;
-    const Index host_bytes = dims * kBytes<double> + keep_ * kCandidateBytes;
-    most_queries_ = std::clamp<Index>(std::min(share_ / query_bytes, kMostHostBytes / host_bytes),
-                                      1, kMostQueries);
     resident_budget_ = spare - 4 * share_;
+    size_batches();
+  }
+
+  void size_batches() override {
+    if (keep_ != problem_.keep.value_or(0)) work_ = {};
+    keep_ = problem_.keep.value_or(0);
+    const Index host_bytes = padded_dims() * kBytes<double> + keep_ * kCandidateBytes;
+    most_queries_ = std::clamp<Index>(std::min(share_ / query_bytes(), kMostHostBytes / host_bytes),
+                                      1, kMostQueries);
   }
 
   void prepare() override {
+    const Index used = device_.used_bytes();
     status_ = {device_, 1};
     reset_status();
     const Index row_bytes = shard_.window_bytes(kTileRows) / kTileRows + 1;
@@ -75,6 +78,7 @@ class CudaEngine final : public Engine {
                 resident_budget_, status_.data());
     take_status();
     refuse_bad_row();
+    context_.keep_memory(device_.used_bytes() - used + 3 * share_);
   }
 
   [[nodiscard]] Range unchecked_rows() const override { return shard_.uncoded_rows(); }
@@ -99,10 +103,20 @@ class CudaEngine final : public Engine {
       context_.advance(static_cast<double>(piece.size() * batch.count));
       begin = piece.end;
     }
+    problem_.require_unchanged();
     collector ? collector->finish(emit) : emit(merged_lists());
   }
 
  private:
+  [[nodiscard]] Index padded_dims() const { return round_up(problem_.dims(), kPartialSums); }
+  [[nodiscard]] Index group_code_bytes() const {
+    return shard_.screens() ? QueryCodes::bytes(kGroupRows, padded_dims()) : 0;
+  }
+  [[nodiscard]] Index query_bytes() const {
+    return padded_dims() * kBytes<double> + group_code_bytes() / kGroupRows + 32 +
+           keep_ * kBytes<Entry> + least_capacity() * kCandidateBytes;
+  }
+
   /// For each query: room for one tile, and for another rank's list.
   [[nodiscard]] Index least_capacity() const { return std::max<Index>(kTileRows, keep_); }
 
@@ -218,7 +232,7 @@ class CudaEngine final : public Engine {
   /// Collective: all ranks' best matches, in order, on the root.
   std::vector<Match> merged_lists() {
     const auto best = work_.best.bytes();
-    context_.team().for_tree_rounds([&](int to, int from) {
+    device_.for_tree_rounds([&](int to, int from) {
       device_.exchange(best, to, work_.candidates.bytes().first(best.size()), from);
       if (from != Team::kNobody) merge_lists(device_, work_.lists);
     });
@@ -275,5 +289,6 @@ Engine* shardrun_search_cuda_engine(Context& context, const Problem& problem) {
   if (problem.gallery.dtype().fits_float()) return new CudaEngine<float>(context, problem);
   return new CudaEngine<double>(context, problem);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_search_cuda_engine);
 
 }  // namespace shardrun::search

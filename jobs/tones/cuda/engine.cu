@@ -248,5 +248,6 @@ class CudaEngine final : public Engine {
 Engine* shardrun_tones_cuda_engine(Context& context) {
   return new CudaEngine(context);
 }
+SHARDRUN_REGISTER_GPU_ENTRY(shardrun_tones_cuda_engine);
 
 }  // namespace shardrun::tones

@@ -18,7 +18,7 @@ struct Trial {
 
   [[nodiscard]] double merit_of(Index query, Index row) const {
     return search::oriented(
-        static_cast<search::Metric>(metric),
+        static_cast<Metric>(metric),
         reference_score(kMetrics[metric], queries.row(query), gallery.row(row)));
   }
 };
@@ -55,7 +55,7 @@ template <class T>
 search::Problem problem_of(const Trial& trial) {
   search::Problem problem;
   problem.gallery = trial.gallery.as<T>("gallery");
-  problem.metric = static_cast<search::Metric>(trial.metric);
+  problem.metric = static_cast<Metric>(trial.metric);
   return problem;
 }
 

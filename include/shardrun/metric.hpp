@@ -1,0 +1,10 @@
+#pragma once
+
+#include <cstdint>
+
+namespace shardrun {
+
+/// The score of a query and a row. L2 is their distance, so lower is better.
+enum class Metric : std::uint8_t { Dot, Cosine, L2 };
+
+}  // namespace shardrun

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <chrono>
+
+namespace shardrun {
+
+/// The pauses of one wait for other ranks. MPI's own waits spin, which would take a core from the
+/// ranks that still compute.
+class Backoff {
+ public:
+  /// Yields at first, and sleeps for longer as the wait goes on. With `is_busy` it never sleeps,
+  /// because a transfer under way needs both ends awake.
+  void pause(bool is_busy = false) const;
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
+
+}  // namespace shardrun

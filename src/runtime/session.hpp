@@ -1,0 +1,44 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "runtime/placement.hpp"
+
+namespace shardrun {
+
+class SessionState {
+ public:
+  /// Collective. Without `may_use_gpu` it opens none.
+  SessionState(std::shared_ptr<Team> ranks, Settings given, bool may_use_gpu);
+
+  /// `Team::together`, in this thread's turn and with the session's GPU as the current one.
+  void together(const std::function<void()>& work);
+  /// The same, but the rank that failed throws its own exception.
+  void call(const std::function<void()>& work);
+  /// The turn and the GPU alone, for freeing memory. It is not collective.
+  void alone(const std::function<void()>& work);
+
+  /// What the prepared jobs have left.
+  [[nodiscard]] Resources resources_for(const JobSpec& spec) const;
+  /// For `Context::set_interruption`: it throws once a stop is asked for.
+  [[nodiscard]] std::function<void()> cancellation() const;
+
+  std::shared_ptr<Team> team;
+  Settings settings;
+  Placement placement;
+  /// Of the cap, by all prepared jobs. Equal on all ranks.
+  Index kept_bytes = 0;
+
+ private:
+  /// Recursive, since a callback may let go of a prepared job.
+  std::recursive_mutex turn_;
+  int depth_ = 0;
+};
+
+inline std::shared_ptr<Team> borrowed(Team& team) {
+  return {&team, [](Team* /*team*/) {}};
+}
+
+}  // namespace shardrun
