@@ -133,7 +133,7 @@ target_compile_definitions(shardrun_command PRIVATE CXXOPTS_NO_REGEX)
 target_link_libraries(shardrun_command PUBLIC shardrun_library PRIVATE cxxopts::cxxopts Threads::Threads)
 
 # Before 1.0, each minor release may change the binary interface.
-set_target_properties(shardrun_library shardrun_command PROPERTIES VERSION ${PROJECT_VERSION}
+set_target_properties(shardrun_library shardrun_command PROPERTIES
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
 add_executable(shardrun src/main.cpp)
