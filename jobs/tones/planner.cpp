@@ -86,8 +86,15 @@ void keep_cheaper(Band& best, const Band& other) {
 Planner::Planner(const Timing& timing, const Demands& demands)
     : timing_(timing), demands_(demands) {
   const double error = std::min(0.2 * demands.tolerance, 0.01);
-  choices_ = choices(error);
-  for (const Choice& second : choices_) pairings_.push_back({second, choices(error / second.gain)});
+  // Finding the windows takes longer than a small call of a prepared plan.
+  thread_local std::pair<double, std::vector<Pairing>> last;
+  if (last.first != error) {
+    last = {};
+    for (const Choice& second : choices(error)) last.second.push_back({second, choices(error / second.gain)});
+    last.first = error;
+  }
+  pairings_ = last.second;
+  for (const Pairing& pairing : pairings_) choices_.push_back(pairing.second);
 }
 
 /// More oversampling than the truncation needs lowers the gain.
