@@ -50,7 +50,7 @@ class Shape:
     queries: int
     top: int
     metric: str
-    # Time on a card is dear, so it gets only some of the shapes.
+    # Time on a GPU is dear, so it gets only some of the shapes.
     on_gpu: bool = False
 
     def rows(self, bench: Bench) -> int:

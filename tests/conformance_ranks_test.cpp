@@ -192,7 +192,7 @@ TEST_P(Conformance, GivesTheSameBitsAfterStopsOnOtherRanksAndMemory) {
   EXPECT_GT(stops, 1);
 }
 
-/// As a faulty card would, this leaves results that do not belong to the inputs.
+/// As a faulty GPU would, this leaves results that do not belong to the inputs.
 TEST_P(Conformance, TheRecheckNoticesWrongResults) {
   if (!team.is_root()) return;
   struct Saboteur final : Job {

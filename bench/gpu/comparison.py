@@ -20,7 +20,7 @@ Check = Callable[[Arrays], None]
 
 # For a process of ours, or a peer's first call with its compiling.
 LIMIT_SECONDS = 45 if device.HAS_CARD else 900
-# The first opens the card.
+# The first opens the GPU.
 WHOLE_CALLS = 3 if device.HAS_CARD else 1
 
 

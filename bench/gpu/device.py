@@ -1,4 +1,4 @@
-"""The peers' device: moving arrays, compiling and timing. With no card, it is the CPU."""
+"""The peers' device: moving arrays, compiling and timing. With no GPU, it is the CPU."""
 
 import signal
 import time

@@ -41,7 +41,7 @@ inline void expect_close(std::string_view what, Index place, double found, doubl
       (std::isnan(found) && std::isnan(wanted)))
     return;
   fail(
-      "{} at {} came out as {}, and a plain check on the host gives {}; the card or its driver may "
+      "{} at {} came out as {}, and a plain check on the host gives {}; the GPU or its driver may "
       "be faulty, so run `shardrun doctor` there, or use --backend cpu",
       what, place, found, wanted);
 }

@@ -23,7 +23,7 @@ class Checkpoint;
 
 struct Resources {
   int threads = 1;
-  /// The cap on working memory: the card's with a GPU, otherwise the host's. Equal on all ranks.
+  /// The cap on working memory: the GPU's with a GPU, otherwise the host's. Equal on all ranks.
   Index memory = 0;
   /// The cap on the host's working memory. Equal on all ranks.
   Index host_memory = 0;

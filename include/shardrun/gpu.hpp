@@ -11,21 +11,21 @@ namespace shardrun {
 
 class Team;
 
-struct Card {
+struct GpuInfo {
   int ordinal = 0;
   std::string name;
   std::string uuid;
-  /// Why the module cannot use this card; empty if it can.
+  /// Why the module cannot use this GPU; empty if it can.
   std::string problem;
   bool has_unified_addressing = false;
-  /// The other cards that this process sees, and how many of them this one can reach directly.
+  /// The other GPUs that this process sees, and how many of them this one can reach directly.
   int others = 0;
   int peers = 0;
   /// Its PCI address, which the MIG slices of one GPU share.
   std::string bus_id{};
 };
 
-/// A rank's opened card. CUDA sources see the rest of it as `cuda::Device`.
+/// A rank's opened GPU. CUDA sources see the rest of it as `cuda::Device`.
 class Gpu {
  public:
   virtual ~Gpu() = default;
@@ -37,15 +37,15 @@ class Gpu {
   virtual void leave() noexcept = 0;
   /// Collective: from now on, merge over NCCL. If it fails, merges still pass through the hosts.
   virtual void connect() = 0;
-  /// Collective: fails unless values pass between the cards unchanged.
+  /// Collective: fails unless values pass between the GPUs unchanged.
   virtual void try_collectives() = 0;
 };
 
 class GpuModule {
  public:
   virtual ~GpuModule() = default;
-  [[nodiscard]] virtual std::vector<Card> cards() const = 0;
-  [[nodiscard]] virtual std::unique_ptr<Gpu> open(const Card& card, Team& team,
+  [[nodiscard]] virtual std::vector<GpuInfo> gpus() const = 0;
+  [[nodiscard]] virtual std::unique_ptr<Gpu> open(const GpuInfo& gpu_info, Team& team,
                                                   int threads) const = 0;
   /// Of CUDA, its driver and NCCL.
   [[nodiscard]] virtual std::string versions() const = 0;

@@ -41,7 +41,7 @@ struct RankReport {
   Index peak_device_memory = 0;
   Seconds seconds;
   Findings findings;
-  /// Whether it shares its cores or its card with another rank.
+  /// Whether it shares its cores or its GPU with another rank.
   bool is_oversubscribed = false;
 };
 

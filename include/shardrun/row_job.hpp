@@ -65,7 +65,7 @@ class RowJob final : public Job {
     const auto found = outputs.read(output_).values(rows);
     double size = 0;
     for (const double value : found) size = std::max(size, std::abs(value));
-    // The card's library functions round differently from the host's.
+    // The GPU's library functions round differently from the host's.
     const double slack = std::is_floating_point_v<Out>
                              ? (sizeof(Out) == 4 || sizeof(T) == 4 ? 1e-3 : 1e-9) * size
                              : 0;
@@ -109,10 +109,10 @@ class RowJob final : public Job {
     cuda::Device& device = cuda::device_of(context_);
     const Index window = context_.window_length(blocks_, kRowBytes);
     const cuda::DeviceArray<Out> out(device, window);
-    std::vector<cuda::Column<T>> on_card;
-    on_card.reserve(kColumns);
+    std::vector<cuda::Column<T>> on_device;
+    on_device.reserve(kColumns);
     for (const Array& column : columns_)
-      on_card.emplace_back(device, column, context_.shard(blocks_), window, 0);
+      on_device.emplace_back(device, column, context_.shard(blocks_), window, 0);
     std::vector<T> scratch;
     map_windows(context_, output_, blocks_, window, [&](Range rows) {
       Step step{function_, {}, out.data()};
@@ -120,7 +120,7 @@ class RowJob final : public Job {
         if constexpr (std::is_floating_point_v<T>) {
           columns_[c].finite_elements(rows, scratch);
         }
-        step.columns[c] = on_card[c].elements(rows);
+        step.columns[c] = on_device[c].elements(rows);
       }
       cuda::for_each(device, rows.size(), step);
       write_together<Out>(context_, output_, rows.begin, device.download(out.data(), rows.size()));

@@ -181,10 +181,10 @@ class CudaEngine final : public Engine {
         context_.window_length({own.size() * context_.team().size(), 1},
                                kBytes<Updater> + kBytes<Closest> + shares * kBytes<double2>);
     for_pieces(own, std::min(fit, ceil_div(kMostPairsAtOnce, network_.count)), [&](Range some) {
-      const auto on_card = cuda::to_device(device_, all.subspan(some.begin, some.size()));
+      const auto on_device = cuda::to_device(device_, all.subspan(some.begin, some.size()));
       const DeviceArray<Closest> closest(device_, some.size());
       const DeviceArray<double2> sums(device_, shares * some.size());
-      const Work work{network_,    population_,    on_card.data(),
+      const Work work{network_,    population_,    on_device.data(),
                       some.size(), closest.data(), sums.data()};
       (population_.is_circular ? find_angles<true> : find_angles<false>)(device_, work,
                                                                          angles.data());

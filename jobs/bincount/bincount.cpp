@@ -20,7 +20,7 @@ constexpr Index kMostBins = INT32_MAX;
 constexpr Index kLeastMemory = 256 * kKiB;
 
 /// A table is held up to four times over while it grows and merges, and gets 2/3 of the memory on
-/// the host, and half on a card.
+/// the host, and half on a GPU.
 Index bytes_per_bin(bool is_weighted) {
   return 6 * (is_weighted ? kBytes<WeightSum> : kBytes<Index>);
 }

@@ -46,8 +46,8 @@ SHARDRUN_PORTABLE void mix(Index components, const Loglik& loglik, const LogWeig
   if (out.logdensity != nullptr) *out.logdensity = static_cast<Out>(top + std::log(total));
 }
 
-/// The blocks of rows, which are longer for a card.
-Blocks blocks_of(const Problem& problem, bool on_card);
+/// The blocks of rows, which are longer for a GPU.
+Blocks blocks_of(const Problem& problem, bool on_device);
 
 class AnyEngine {
  public:

@@ -275,12 +275,12 @@ class Gaussian final : public Job {
 
 }  // namespace
 
-Blocks blocks_of(const Problem& problem, bool on_card) {
+Blocks blocks_of(const Problem& problem, bool on_device) {
   constexpr Index kGrain = 64;  // The longest strip.
   const Index rows = problem.data.rows();
   const Index bytes = 8 * (problem.dims + problem.count());
-  const Index length =
-      on_card ? std::min(16 * kMiB / bytes, rows / 256) : std::min<Index>(128 * kKiB / bytes, 512);
+  const Index length = on_device ? std::min(16 * kMiB / bytes, rows / 256)
+                                 : std::min<Index>(128 * kKiB / bytes, 512);
   return {rows, std::max(length / kGrain * kGrain, kGrain)};
 }
 

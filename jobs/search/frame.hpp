@@ -22,7 +22,7 @@ class FittedFrame {
   /// The centre, direction and weight, one after another.
   [[nodiscard]] std::span<const T> arrays() const { return arrays_; }
 
-  /// The same frame over a copy of `arrays()`, such as one on a card.
+  /// The same frame over a copy of `arrays()`, such as one on a GPU.
   [[nodiscard]] Frame<T> over(const T* copy) const {
     Frame<T> frame = frame_;
     frame.centre = copy;

@@ -109,7 +109,7 @@ std::string dump(const Json& json) {
 }  // namespace
 
 void answer_requests(Context& context, const Problem& problem, Engine& engine, const Lines* names) {
-  // There are no outputs to check afterwards, so a card's first answer is checked before it goes.
+  // There are no outputs to check afterwards, so a GPU's first answer is checked before it goes.
   bool checks = context.resources().gpu != nullptr && context.is_root();
   while (const auto line = context.next_request()) {
     Request request;

@@ -15,7 +15,7 @@
 
 #include "shardrun/passes.hpp"
 #include "tones/check.hpp"
-#include "tones/summer.hpp"
+#include "tones/sum_driver.hpp"
 #include "tones/value_order.hpp"
 
 namespace shardrun::tones {
@@ -77,7 +77,7 @@ class ToneJob final : public Job {
     keep_tones_of_checkpoint();
     context_.declare("signal", kDType<double>, inputs_.output_shape);
     const Chunking chunking(context_, inputs_, run_length_);
-    Summer summer(context_, inputs_, chunking, *engine_, tolerance_, method_);
+    SumDriver driver(context_, inputs_, chunking, *engine_, tolerance_, method_);
     const Blocks time_blocks{inputs_.times.size(),
                              run_length_ > 0 && run_length_ <= chunking.times ? run_length_ : 1};
     const Range tone_shard = context_.shard({inputs_.freqs.size(), 1});
@@ -86,7 +86,7 @@ class ToneJob final : public Job {
     if (chunk_ && chunk_->timing) chunk_->timing->forget_gaps();
     order_.reset();
     split_ = asked_split_ == "times" ? Split::Times : Split::Tones;
-    if (asked_split_ == "auto") split_ = cheapest_split(summer, chunking, time_blocks, tone_shard);
+    if (asked_split_ == "auto") split_ = cheapest_split(driver, chunking, time_blocks, tone_shard);
     const Range times = merges() ? Range{0, time_blocks.length} : context_.shard(time_blocks);
     const Range tones = split_ == Split::Tones ? tone_shard : Range{0, inputs_.freqs.size()};
     const Index passes = inputs_.signals() * (inputs_.moves ? inputs_.targets + 1 : 1);
@@ -94,30 +94,30 @@ class ToneJob final : public Job {
 
     if (context_.checkpoint() != nullptr && !has_even_runs())
       context_.pace("signal").blocks =
-          ceil_div(first_slice(summer, chunking, times, tones), time_blocks.block_length);
+          ceil_div(first_slice(driver, chunking, times, tones), time_blocks.block_length);
 
     auto& reach = context_.state<double>("reach");
     reach.resize(1);
     auto& usage = context_.root_state<Usage>("usage");
     usage.resize(1);
-    summer.usage = usage[0];
+    driver.usage = usage[0];
     const auto step = [&](Range slice) {
       order_by_value(slice, chunking);
       in_rounds(context_, slice, chunking.times, [&](Range some) {
         for_pieces({0, inputs_.signals()}, chunking.signals,
-                   [&](Range signals) { write_signals(summer, some, tones, signals); });
+                   [&](Range signals) { write_signals(driver, some, tones, signals); });
         if (chunk_) reach[0] = std::max(reach[0], chunk_->timing->reach);
       });
       if (order_) write_in_given_order(slice, chunking);
       reach[0] = context_.team().max(reach[0]);
-      usage[0] = summer.usage;
+      usage[0] = driver.usage;
     };
     sweep(context_, "signal", time_blocks, step, merges() ? Sharing::Together : Sharing::Sharded);
     reach_ = reach[0];
     if (inputs_.is_from_mask) write_tones();
 
     Findings& findings = context_.findings();
-    findings.method = summer.methods();
+    findings.method = driver.methods();
     findings.shard = split_ == Split::Tones ? tones : times;
     findings.details = {{"split", kSplitNames[static_cast<int>(split_)]},
                         {"method", findings.method}};
@@ -148,13 +148,13 @@ class ToneJob final : public Job {
     // A method that was asked for may need whole runs of times.
     const Index most = std::min(chunking.times, 4 * kKiB);
     const bool has_runs = run_length_ > 0 && run_length_ <= most;
-    Summer summer(context_, inputs_, chunking, *engine_, tolerance_,
-                  has_runs ? method_ : std::nullopt);
+    SumDriver driver(context_, inputs_, chunking, *engine_, tolerance_,
+                     has_runs ? method_ : std::nullopt);
     const Range tones = sample.pick({0, inputs_.freqs.size()}, 16 * kKiB);
     Timing& timing = load_times(
         sample.pick({0, inputs_.times.size()}, has_runs ? most / run_length_ * run_length_ : most));
     engine_->begin(timing.times, 1);
-    summer.add(timing, tones, {0, 1});
+    driver.add(timing, tones, {0, 1});
     const auto delay =
         inputs_.delays && !inputs_.moves ? std::optional(inputs_.delays->value(0)) : std::nullopt;
     const ToneSample some{context_, inputs_, tones, 0};
@@ -223,13 +223,13 @@ class ToneJob final : public Job {
   }
 
   /// Every slice of unsorted times pays for the whole record's grid, so those start long.
-  Index first_slice(Summer& summer, const Chunking& chunking, Range times, Range tones) {
+  Index first_slice(SumDriver& driver, const Chunking& chunking, Range times, Range tones) {
     Index length = 1;
     if (times.size() > 4 * kKiB && are_unsorted(times, kKiB)) {
       Timing like = load_times({times.begin, std::min(times.begin + chunking.times, times.end)});
       const auto seconds = [&](Index count) {
         like.count = round_up(count, like.run_length = std::min(like.run_length, count));
-        return summer.cost(like, tones) *
+        return driver.cost(like, tones) *
                static_cast<double>(ceil_div(inputs_.signals(), chunking.signals));
       };
       for (length = times.size(); length > 1 && seconds(length) > kLongSliceSeconds;) length /= 2;
@@ -258,7 +258,7 @@ class ToneJob final : public Job {
 
   /// Each rank prices its first chunk of times with all the tones, and all the times with its own
   /// tones.
-  Split cheapest_split(Summer& summer, const Chunking& chunking, const Blocks& time_blocks,
+  Split cheapest_split(SumDriver& driver, const Chunking& chunking, const Blocks& time_blocks,
                        Range tone_shard) {
     Team& team = context_.team();
     if (team.size() == 1 || time_blocks.length == 0 || inputs_.signals() == 0) return Split::Tones;
@@ -281,16 +281,16 @@ class ToneJob final : public Job {
                          static_cast<double>(time_blocks.length * chunking.signals) *
                          std::log2(team.size());
     const double by_tones =
-        team.max(summer.cost(all, tone_shard) * ratio(time_blocks.length, all.count)) + merge;
+        team.max(driver.cost(all, tone_shard) * ratio(time_blocks.length, all.count)) + merge;
     const Range all_tones{0, inputs_.freqs.size()};
     const double by_times =
-        team.max(summer.cost(timing, all_tones) * ratio(own.size(), first.size()));
+        team.max(driver.cost(timing, all_tones) * ratio(own.size(), first.size()));
     Timing stretch = all;
     stretch.most = all.least + (all.most - all.least) / team.size();
     stretch.count = ceil_div(all.count, team.size());
     stretch.run_residual = stretch.lattice_residual = INFINITY;
     const double by_stretches =
-        team.max(summer.cost(stretch, all_tones) * ratio(time_blocks.length, all.count)) +
+        team.max(driver.cost(stretch, all_tones) * ratio(time_blocks.length, all.count)) +
         2 * merge;
     // Uneven times would leave the stretches unbalanced, so they must promise a clear gain.
     if (context_.resources().gpu == nullptr && by_stretches < 0.9 * std::min(by_tones, by_times))
@@ -303,7 +303,7 @@ class ToneJob final : public Job {
 
   [[nodiscard]] bool writes() const { return !merges() || context_.is_root(); }
 
-  std::span<double> sum_own_stretch(Summer& summer, const Timing& timing, Range tones,
+  std::span<double> sum_own_stretch(SumDriver& driver, const Timing& timing, Range tones,
                                     Range signals) {
     Team& team = context_.team();
     const auto edge = [&](int rank) {
@@ -324,7 +324,7 @@ class ToneJob final : public Job {
     engine_->begin({times.data(), count}, signals.size());
     if (count > 0) {
       Timing own(context_, {times.data(), count}, 0);
-      summer.add(own, tones, signals);
+      driver.add(own, tones, signals);
     }
     context_.advance(static_cast<double>((timing.count - count) * signals.size()));
     const auto sums = engine_->finish(false);
@@ -337,16 +337,16 @@ class ToneJob final : public Job {
     return merged_;
   }
 
-  std::span<double> sum(Summer& summer, Timing* timing, Range tones, Range signals) {
-    if (split_ == Split::Stretches) return sum_own_stretch(summer, *timing, tones, signals);
+  std::span<double> sum(SumDriver& driver, Timing* timing, Range tones, Range signals) {
+    if (split_ == Split::Stretches) return sum_own_stretch(driver, *timing, tones, signals);
     engine_->begin(timing != nullptr ? timing->times : std::span<const double>(), signals.size());
-    if (timing != nullptr) summer.add(*timing, tones, signals);
+    if (timing != nullptr) driver.add(*timing, tones, signals);
     return engine_->finish(merges());
   }
 
-  void write_signals(Summer& summer, Range times, Range tones, Range signals) {
+  void write_signals(SumDriver& driver, Range times, Range tones, Range signals) {
     Timing* timing = times.empty() ? nullptr : &load_times(times);
-    const auto direct = sum(summer, timing, tones, signals);
+    const auto direct = sum(driver, timing, tones, signals);
     if (!inputs_.moves) return write(direct, times, signals, 1, 0);
 
     // A delay that changes by row cannot be folded into the tones, so the echo is a second sum.
@@ -355,7 +355,7 @@ class ToneJob final : public Job {
       const auto delayed = delayed_times(timing, times, target);
       std::optional<Timing> echo_timing;
       if (timing != nullptr) echo_timing.emplace(context_, delayed, run_length_);
-      const auto echo = sum(summer, echo_timing ? &*echo_timing : nullptr, tones, signals);
+      const auto echo = sum(driver, echo_timing ? &*echo_timing : nullptr, tones, signals);
       std::transform(sent.begin(), sent.end(), echo.begin(), echo.begin(), std::minus());
       write(echo, times, signals, inputs_.targets, target);
     }

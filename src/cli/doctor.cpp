@@ -98,18 +98,18 @@ class Doctor {
     say(versions);
     say(fmt::format("backend {} ({}); merges: {}", placement.gpu ? "cuda" : "cpu",
                     placement.backend_reason, placement.merge));
-    std::string card = "no GPU";
+    std::string gpu = "no GPU";
     if (placement.gpu) {
-      const Card& own = placement.card;
-      card =
-          fmt::format("{} with {} free, unified addressing {}, peer access to {} of {} other cards",
+      const GpuInfo& own = placement.gpu_info;
+      gpu =
+          fmt::format("{} with {} free, unified addressing {}, peer access to {} of {} other GPUs",
                       placement.device, format_size(placement.gpu->free_bytes()),
                       own.has_unified_addressing ? "on" : "off", own.peers, own.others);
     }
     for (const std::string& line : team_.all_gather(
              fmt::format("rank {} on {}: {} cores, {} threads, {}-bit SIMD, {} of memory; {}",
                          team_.rank(), host.name, host.cores.size(), resources.threads,
-                         8 * simd_bytes(), format_size(resources.host_memory), card)))
+                         8 * simd_bytes(), format_size(resources.host_memory), gpu)))
       say(line);
 
     advise(differs_between_ranks(versions),
@@ -126,10 +126,10 @@ class Doctor {
            fmt::format("Slurm promised {} cores for each task, and a rank has {}", promised,
                        host.cores.size()),
            "give srun its own --cpus-per-task, which Slurm 22.05 does not pass on from sbatch");
-    placement.gpu ? survey_card(placement) : survey_without_card(placement);
+    placement.gpu ? survey_gpu(placement) : survey_without_gpu(placement);
   }
 
-  void survey_without_card(const Placement& placement) {
+  void survey_without_gpu(const Placement& placement) {
     const char* granted = std::getenv("CUDA_VISIBLE_DEVICES");
     const bool expects_gpu =
         (granted != nullptr && *granted != '\0') || std::filesystem::exists("/dev/nvidiactl");
@@ -139,22 +139,23 @@ class Doctor {
            "Toolkit, and that shardrun was built with CUDA and NCCL");
   }
 
-  void survey_card(const Placement& placement) {
-    const Card& card = placement.card;
-    advise(placement.shares_card, "ranks share a GPU on " + placement.host,
+  void survey_gpu(const Placement& placement) {
+    const GpuInfo& gpu_info = placement.gpu_info;
+    advise(placement.shares_gpu, "ranks share a GPU on " + placement.host,
            "start one rank for each GPU");
-    advise(differs_between_ranks(card.name),
+    advise(differs_between_ranks(gpu_info.name),
            "the ranks have different models of GPU, so last bits may depend on the rank count",
            "ask for one model, as with Slurm's --gres=gpu:MODEL:N");
     advise(placement.nccl_failed, placement.backend_reason,
            "merges are slower until that is mended");
-    advise(!card.has_unified_addressing, card.name + " lacks unified addressing, which NCCL needs",
+    advise(!gpu_info.has_unified_addressing,
+           gpu_info.name + " lacks unified addressing, which NCCL needs",
            "use a 64-bit Linux driver");
-    advise(card.others == 0 && placement.neighbours > 1 && !placement.shares_card,
+    advise(gpu_info.others == 0 && placement.neighbours > 1 && !placement.shares_gpu,
            "each rank sees only its own GPU, which breaks NCCL's peer access",
            "give srun --gpu-bind=none, or use --gres in place of --gpus-per-task");
     advise(
-        card.peers < card.others,
+        gpu_info.peers < gpu_info.others,
         "some GPUs on " + placement.host + " have no peer access, so merges pass through the host",
         "see `nvidia-smi topo -m`, and ask whether PCI ACS can be turned off");
     attempt(placement.merge == "nccl" ? "NCCL collectives" : "copies to and from the GPU",

@@ -72,9 +72,10 @@ class Scaler {
       settings_.threads = placement.resources.threads;
       settings_.memory = placement.resources.memory;
       study_.is_weak = !weak_.empty();
-      study_.title = fmt::format(
-          "{} scaling of {}: {} for each rank", study_.is_weak ? "Weak" : "Strong", job.spec->name,
-          placement.gpu ? "one " + placement.card.name : counted(settings_.threads, "CPU thread"));
+      study_.title = fmt::format("{} scaling of {}: {} for each rank",
+                                 study_.is_weak ? "Weak" : "Strong", job.spec->name,
+                                 placement.gpu ? "one " + placement.gpu_info.name
+                                               : counted(settings_.threads, "CPU thread"));
     });
   }
 

@@ -28,21 +28,21 @@ Index attribute(cudaDeviceAttr name, int ordinal) {
 
 }  // namespace
 
-Device::Device(const Card& card, Team& team, int threads)
+Device::Device(const GpuInfo& gpu_info, Team& team, int threads)
     : team_(team),
-      current_(std::make_unique<CurrentDevice>(card.ordinal)),
-      multiprocessors_(attribute(cudaDevAttrMultiProcessorCount, card.ordinal)),
-      most_shared_bytes_(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, card.ordinal)) {
+      current_(std::make_unique<CurrentDevice>(gpu_info.ordinal)),
+      multiprocessors_(attribute(cudaDevAttrMultiProcessorCount, gpu_info.ordinal)),
+      most_shared_bytes_(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu_info.ordinal)) {
   check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "create a stream");
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
-  properties.location.id = card.ordinal;
+  properties.location.id = gpu_info.ordinal;
   check(cudaMemPoolCreate(&pool_, &properties), "create a memory pool");
   // Otherwise the pool hands its memory back at every wait, and each workspace is allocated anew.
   std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
   check(cudaMemPoolSetAttribute(pool_, cudaMemPoolAttrReleaseThreshold, &keep), "set up the pool");
-  staging_ = std::make_unique<Staging>(card.ordinal, stream_, threads);
+  staging_ = std::make_unique<Staging>(gpu_info.ordinal, stream_, threads);
 }
 
 Device::~Device() {
@@ -193,9 +193,9 @@ void Device::release(std::byte* data, Index bytes) noexcept {
   used_bytes_ -= bytes;
 }
 
-void Device::zero(std::span<std::byte> on_card) const {
-  if (!on_card.empty())
-    check(cudaMemsetAsync(on_card.data(), 0, on_card.size(), stream_), "clear memory");
+void Device::zero(std::span<std::byte> on_device) const {
+  if (!on_device.empty())
+    check(cudaMemsetAsync(on_device.data(), 0, on_device.size(), stream_), "clear memory");
 }
 
 void Device::factorise(double* matrices, Index dims, Index count, int* failures) {
@@ -215,28 +215,28 @@ Blas& Device::blas() {
 }
 
 Team::Timer Device::time_merge() {
-  wait();  // What the card still has to do is computing.
+  wait();  // What the GPU still has to do is computing.
   return Team::Timer(team_);
 }
 
-void Device::sum(std::span<double> on_card) {
+void Device::sum(std::span<double> on_device) {
   if (team_.size() == 1) return;
   const Team::Timer timer = time_merge();
-  if (uses_nccl()) return nccl_->sum(on_card);
-  auto values = download(on_card.data(), std::ssize(on_card));
+  if (uses_nccl()) return nccl_->sum(on_device);
+  auto values = download(on_device.data(), std::ssize(on_device));
   team_.sum(values);
-  if (team_.is_root()) upload<double>(values, on_card.data());
+  if (team_.is_root()) upload<double>(values, on_device.data());
 }
 
-void Device::max(std::span<double> on_card) {
+void Device::max(std::span<double> on_device) {
   if (team_.size() == 1) return;
   const Team::Timer timer = time_merge();
-  if (uses_nccl()) return nccl_->max(on_card);
-  auto values = download(on_card.data(), std::ssize(on_card));
+  if (uses_nccl()) return nccl_->max(on_device);
+  auto values = download(on_device.data(), std::ssize(on_device));
   team_.all_reduce(values, [](auto& into, const auto& other) {
     std::ranges::transform(into, other, into.begin(), std::ranges::max);
   });
-  upload<double>(values, on_card.data());
+  upload<double>(values, on_device.data());
 }
 
 void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received,

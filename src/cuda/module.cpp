@@ -1,4 +1,4 @@
-// The module's entry point: finding and opening cards.
+// The module's entry point: finding and opening GPUs.
 #include <fmt/format.h>
 #include <nccl.h>
 
@@ -8,49 +8,50 @@
 namespace shardrun::cuda {
 namespace {
 
-Card describe(int ordinal, int count) {
+GpuInfo describe(int ordinal, int count) {
   cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, ordinal), "describe a card");
-  Card card{ordinal, properties.name, "GPU-", "", properties.unifiedAddressing != 0, count - 1};
-  card.bus_id = fmt::format("{:04x}:{:02x}:{:02x}", properties.pciDomainID, properties.pciBusID,
-                            properties.pciDeviceID);
+  check(cudaGetDeviceProperties(&properties, ordinal), "describe a GPU");
+  GpuInfo gpu_info{ordinal,  properties.name, "GPU-", "", properties.unifiedAddressing != 0,
+                   count - 1};
+  gpu_info.bus_id = fmt::format("{:04x}:{:02x}:{:02x}", properties.pciDomainID, properties.pciBusID,
+                                properties.pciDeviceID);
   for (int other = 0; other < count; ++other) {
     int reaches = 0;
     if (other != ordinal)
       check(cudaDeviceCanAccessPeer(&reaches, ordinal, other), "ask for peer access");
-    card.peers += reaches;
+    gpu_info.peers += reaches;
   }
   for (const char byte : properties.uuid.bytes) {
-    card.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+    gpu_info.uuid += fmt::format("{:02x}", static_cast<unsigned char>(byte));
   }
   if (10 * properties.major + properties.minor < SHARDRUN_LEAST_ARCHITECTURE) {
-    card.problem =
-        fmt::format("{} has compute capability {}.{}, and this build needs {:.1f}", card.name,
+    gpu_info.problem =
+        fmt::format("{} has compute capability {}.{}, and this build needs {:.1f}", gpu_info.name,
                     properties.major, properties.minor, SHARDRUN_LEAST_ARCHITECTURE / 10.0);
   } else if (properties.memoryPoolsSupported == 0) {
-    card.problem = card.name + " does not support memory pools";
+    gpu_info.problem = gpu_info.name + " does not support memory pools";
   }
-  return card;
+  return gpu_info;
 }
 
 class Module final : public GpuModule {
  public:
-  [[nodiscard]] std::vector<Card> cards() const override {
+  [[nodiscard]] std::vector<GpuInfo> gpus() const override {
     int count = 0;
     const cudaError_t status = cudaGetDeviceCount(&count);
     if (status == cudaErrorNoDevice) {
       cudaGetLastError();
       return {};
     }
-    check(status, "list the cards");
-    std::vector<Card> cards(count);
-    for (int ordinal = 0; ordinal < count; ++ordinal) cards[ordinal] = describe(ordinal, count);
-    return cards;
+    check(status, "list the GPUs");
+    std::vector<GpuInfo> gpus(count);
+    for (int ordinal = 0; ordinal < count; ++ordinal) gpus[ordinal] = describe(ordinal, count);
+    return gpus;
   }
 
-  [[nodiscard]] std::unique_ptr<Gpu> open(const Card& card, Team& team,
+  [[nodiscard]] std::unique_ptr<Gpu> open(const GpuInfo& gpu_info, Team& team,
                                           int threads) const override {
-    return std::make_unique<Device>(card, team, threads);
+    return std::make_unique<Device>(gpu_info, team, threads);
   }
 
   [[nodiscard]] std::string versions() const override {

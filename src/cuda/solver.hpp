@@ -21,7 +21,7 @@ class Solver {
   cusolverDnHandle_t handle_ = nullptr;
 };
 
-/// The list of addresses that a batched call takes, on the card.
+/// The list of addresses that a batched call takes, on the GPU.
 DeviceArray<double*> addresses_of(Device& device, double* first, Index stride, Index count);
 
 }  // namespace shardrun::cuda

@@ -73,7 +73,7 @@ void Staging::give_back(Pool& pool, Pinned buffer) noexcept {
   returned_.notify_all();
 }
 
-void Staging::copy(cudaMemcpyKind kind, std::byte* on_card, Range bytes, const Chunks& chunks,
+void Staging::copy(cudaMemcpyKind kind, std::byte* on_device, Range bytes, const Chunks& chunks,
                    cudaStream_t stream) {
   const bool uploads = kind == cudaMemcpyHostToDevice;
   Pool& pool = bytes.size() > kBufferBytes ? long_ : short_;
@@ -85,7 +85,7 @@ void Staging::copy(cudaMemcpyKind kind, std::byte* on_card, Range bytes, const C
       check(cudaMallocHost(&buffer.data, pool.buffer_bytes), "pin host memory");
     check(cudaEventSynchronize(buffer.copied), "copy data");
     const std::span pinned(static_cast<std::byte*>(buffer.data), bytes.size());
-    std::byte* there = on_card + bytes.begin;
+    std::byte* there = on_device + bytes.begin;
     if (uploads) chunks(bytes.begin, pinned);
     check(cudaMemcpyAsync(uploads ? there : pinned.data(), uploads ? pinned.data() : there,
                           pinned.size(), kind, stream),
@@ -116,27 +116,27 @@ struct Transfer::State {
     // Whatever was copied must land before the destination is used again, or freed.
     try {
       staging.order(staging.stream_for(kind), staging.work());
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next call reports a broken card
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the next call reports a broken GPU
     }
   }
 };
 
-Transfer::Transfer(Staging& staging, cudaMemcpyKind kind, std::span<std::byte> on_card,
+Transfer::Transfer(Staging& staging, cudaMemcpyKind kind, std::span<std::byte> on_device,
                    Chunks chunks) {
-  if (on_card.empty()) return;
+  if (on_device.empty()) return;
   const bool uploads = kind == cudaMemcpyHostToDevice;
-  const Index size = std::ssize(on_card);
+  const Index size = std::ssize(on_device);
   const Index piece = uploads ? Staging::kBufferBytes : Staging::kLongBufferBytes;
   const Index count = std::min<Index>(uploads ? staging.threads() : 2, ceil_div(size, piece));
   if (!uploads) chunks = on_threads(staging.threads() / static_cast<int>(count), std::move(chunks));
   state_ = std::make_shared<State>(staging, kind, std::move(chunks));
   // The work so far may still read an upload's destination, or write a download's source.
   staging.order(staging.work(), staging.stream_for(kind));
-  const auto move_chunks = [on_card, size, piece, &state = *state_] {
+  const auto move_chunks = [on_device, size, piece, &state = *state_] {
     check(cudaSetDevice(state.staging.ordinal()), "open the GPU");  // Each thread has its own.
     for (Index at = 0; (at = state.next.fetch_add(piece)) < size;) {
-      state.staging.copy(state.kind, on_card.data(), {at, std::min(at + piece, size)}, state.chunks,
-                         state.staging.stream_for(state.kind));
+      state.staging.copy(state.kind, on_device.data(), {at, std::min(at + piece, size)},
+                         state.chunks, state.staging.stream_for(state.kind));
     }
   };
   for (Index i = 0; i < count; ++i)

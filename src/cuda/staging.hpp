@@ -29,9 +29,9 @@ class Staging {
   }
   /// What is put on `second` from now on waits for what is on `first`.
   void order(cudaStream_t first, cudaStream_t second) const;
-  /// For any thread: moves at most one buffer, these `bytes` of `on_card`, on `stream`. An upload
+  /// For any thread: moves at most one buffer, these `bytes` of `on_device`, on `stream`. An upload
   /// has only started when this returns.
-  void copy(cudaMemcpyKind kind, std::byte* on_card, Range bytes, const Chunks& chunks,
+  void copy(cudaMemcpyKind kind, std::byte* on_device, Range bytes, const Chunks& chunks,
             cudaStream_t stream);
 
  private:

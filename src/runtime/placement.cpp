@@ -13,52 +13,52 @@ namespace {
 
 // The rest is left to the page cache, the libraries' workspaces and other programs.
 constexpr double kShareOfFreeHostMemory = 0.75;
-constexpr double kShareOfFreeCardMemory = 0.9;
+constexpr double kShareOfFreeGpuMemory = 0.9;
 
 /// What one rank can see.
-struct Seat {
+struct RankInfo {
   Host host;
   std::vector<std::string> uuids;
-  /// Why it has no usable card.
+  /// Why it has no usable GPU.
   std::string problem;
-  /// For each card, what NCCL tells it apart by: the host or `NCCL_HOSTID`, and the PCI address.
+  /// For each GPU, what NCCL tells it apart by: the host or `NCCL_HOSTID`, and the PCI address.
   std::vector<std::string> nccl_ids;
 };
 
-std::vector<Card> usable_cards(std::string& problem) {
-  std::vector<Card> cards;
+std::vector<GpuInfo> usable_gpus(std::string& problem) {
+  std::vector<GpuInfo> gpus;
   try {
-    cards = gpu_module().cards();
-    problem = cards.empty() ? "no GPU is visible" : cards.front().problem;
+    gpus = gpu_module().gpus();
+    problem = gpus.empty() ? "no GPU is visible" : gpus.front().problem;
   } catch (const Error& error) {
     problem = error.what();
   }
-  std::erase_if(cards, [](const Card& card) { return !card.problem.empty(); });
-  return cards;
+  std::erase_if(gpus, [](const GpuInfo& gpu_info) { return !gpu_info.problem.empty(); });
+  return gpus;
 }
 
-std::vector<Seat> exchange_seats(Team& team, const Seat& own) {
+std::vector<RankInfo> exchange_ranks(Team& team, const RankInfo& own) {
   if (team.size() == 1) return {own};
   const auto packed = nlohmann::json::to_cbor(
       nlohmann::json::array({own.host.name, own.host.cores, own.uuids, own.problem, own.nccl_ids}));
-  std::vector<Seat> seats;
+  std::vector<RankInfo> ranks;
   for (const auto& text : team.all_gather({packed.begin(), packed.end()})) {
     const auto fields = nlohmann::json::from_cbor(text);
-    seats.push_back({{fields[0], fields[1]}, fields[2], fields[3], fields[4]});
+    ranks.push_back({{fields[0], fields[1]}, fields[2], fields[3], fields[4]});
   }
-  return seats;
+  return ranks;
 }
 
-/// For each rank, its place in its own list of cards: the first of those with the fewest takers.
-std::vector<std::size_t> deal_cards(const std::vector<Seat>& seats) {
+/// For each rank, its place in its own list of GPUs: the first of those with the fewest takers.
+std::vector<std::size_t> deal_gpus(const std::vector<RankInfo>& ranks) {
   std::map<std::string, int> takers;
   std::vector<std::size_t> dealt;
-  for (const Seat& seat : seats) {
-    const auto card = std::min_element(
-        seat.uuids.begin(), seat.uuids.end(),
+  for (const RankInfo& rank : ranks) {
+    const auto gpu_info = std::min_element(
+        rank.uuids.begin(), rank.uuids.end(),
         [&](const std::string& a, const std::string& b) { return takers[a] < takers[b]; });
-    ++takers[*card];
-    dealt.push_back(card - seat.uuids.begin());
+    ++takers[*gpu_info];
+    dealt.push_back(gpu_info - rank.uuids.begin());
   }
   return dealt;
 }
@@ -67,22 +67,22 @@ Index least_on_any_rank(Team& team, double bytes) {
   return static_cast<Index>(team.min(bytes));
 }
 
-void open_card(Team& team, const Settings& settings, const std::vector<Seat>& seats,
-               const std::vector<Card>& cards, Placement& placement) {
-  const auto dealt = deal_cards(seats);
-  const Card& card = cards[dealt[team.rank()]];
-  std::set<std::string> nccl_cards;
+void open_gpu(Team& team, const Settings& settings, const std::vector<RankInfo>& ranks,
+              const std::vector<GpuInfo>& gpus, Placement& placement) {
+  const auto dealt = deal_gpus(ranks);
+  const GpuInfo& gpu_info = gpus[dealt[team.rank()]];
+  std::set<std::string> nccl_gpus;
   int sharers = 0;
-  for (std::size_t rank = 0; rank < seats.size(); ++rank) {
-    nccl_cards.insert(seats[rank].nccl_ids[dealt[rank]]);
-    sharers += seats[rank].uuids[dealt[rank]] == card.uuid ? 1 : 0;
+  for (std::size_t rank = 0; rank < ranks.size(); ++rank) {
+    nccl_gpus.insert(ranks[rank].nccl_ids[dealt[rank]]);
+    sharers += ranks[rank].uuids[dealt[rank]] == gpu_info.uuid ? 1 : 0;
   }
-  placement.gpu = gpu_module().open(card, team, placement.resources.threads);
-  placement.card = card;
-  placement.shares_card = sharers > 1;
-  placement.device = card.name + " " + card.uuid;
+  placement.gpu = gpu_module().open(gpu_info, team, placement.resources.threads);
+  placement.gpu_info = gpu_info;
+  placement.shares_gpu = sharers > 1;
+  placement.device = gpu_info.name + " " + gpu_info.uuid;
   placement.backend_reason = "every rank has a GPU";
-  if (nccl_cards.size() < seats.size()) {
+  if (nccl_gpus.size() < ranks.size()) {
     placement.backend_reason = "ranks share a GPU, which NCCL refuses, so they merge over MPI";
   } else if (team.size() > 1) {
     try {
@@ -93,9 +93,9 @@ void open_card(Team& team, const Settings& settings, const std::vector<Seat>& se
       placement.backend_reason = fmt::format("the ranks merge over MPI, because {}", error.what());
     }
   }
-  team.barrier();  // Sharers of a card must all have taken their contexts' memory.
+  team.barrier();  // Sharers of a GPU must all have taken their contexts' memory.
   const Index free = least_on_any_rank(
-      team, kShareOfFreeCardMemory * static_cast<double>(placement.gpu->free_bytes()) / sharers);
+      team, kShareOfFreeGpuMemory * static_cast<double>(placement.gpu->free_bytes()) / sharers);
   placement.resources.gpu = placement.gpu.get();
   placement.resources.memory = settings.memory > 0 ? std::min(settings.memory, free) : free;
 }
@@ -103,19 +103,20 @@ void open_card(Team& team, const Settings& settings, const std::vector<Seat>& se
 }  // namespace
 
 void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& placement) {
-  Seat own{Host::inspect(), {}, {}, {}};
+  RankInfo own{Host::inspect(), {}, {}, {}};
   const bool wants_gpu = job_uses_gpu && settings.backend != Backend::Cpu;
-  const auto cards = wants_gpu ? usable_cards(own.problem) : std::vector<Card>();
+  const auto gpus = wants_gpu ? usable_gpus(own.problem) : std::vector<GpuInfo>();
   const char* nccl_host = std::getenv("NCCL_HOSTID");
-  for (const Card& card : cards) {
-    own.uuids.push_back(card.uuid);
-    own.nccl_ids.push_back((nccl_host != nullptr ? nccl_host : own.host.name) + " " + card.bus_id);
+  for (const GpuInfo& gpu_info : gpus) {
+    own.uuids.push_back(gpu_info.uuid);
+    own.nccl_ids.push_back((nccl_host != nullptr ? nccl_host : own.host.name) + " " +
+                           gpu_info.bus_id);
   }
-  const auto seats = exchange_seats(team, own);
+  const auto ranks = exchange_ranks(team, own);
 
   std::vector<Host> neighbours;
-  for (const Seat& seat : seats) {
-    if (seat.host.name == own.host.name) neighbours.push_back(seat.host);
+  for (const RankInfo& rank : ranks) {
+    if (rank.host.name == own.host.name) neighbours.push_back(rank.host);
   }
   placement.host = own.host.name;
   placement.merge = team.size() > 1 ? "mpi" : "none";
@@ -130,16 +131,16 @@ void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& p
                 static_cast<double>(
                     std::min(own.host.free_memory / placement.neighbours, own.host.own_memory)));
 
-  const auto without =
-      std::find_if(seats.begin(), seats.end(), [](const Seat& seat) { return seat.uuids.empty(); });
-  if (without == seats.end()) return open_card(team, settings, seats, cards, placement);
+  const auto without = std::find_if(ranks.begin(), ranks.end(),
+                                    [](const RankInfo& rank) { return rank.uuids.empty(); });
+  if (without == ranks.end()) return open_gpu(team, settings, ranks, gpus, placement);
   if (!wants_gpu) {
     placement.backend_reason = job_uses_gpu ? "as requested" : kHostJobReason;
   } else if (team.size() == 1) {
     placement.backend_reason = without->problem;
   } else {
     placement.backend_reason = fmt::format("{} for rank {} on {}", without->problem,
-                                           without - seats.begin(), without->host.name);
+                                           without - ranks.begin(), without->host.name);
   }
   if (wants_gpu && settings.backend == Backend::Cuda) {
     fail("--backend cuda cannot run: {}; ask for a GPU for each rank, or use --backend cpu",

@@ -8,7 +8,7 @@
 
 namespace shardrun {
 
-/// The cores, memory and card that a rank works with.
+/// The cores, memory and GPU that a rank works with.
 struct Placement {
   Resources resources;
   std::unique_ptr<Gpu> gpu;
@@ -16,10 +16,10 @@ struct Placement {
   std::string device = "cpu";
   std::string backend_reason;
   std::string merge;
-  Card card;
+  GpuInfo gpu_info;
   /// The ranks on this host, this one included.
   int neighbours = 1;
-  bool shares_card = false;
+  bool shares_gpu = false;
   /// Whether NCCL was tried and did not start. `backend_reason` then says why.
   bool nccl_failed = false;
   /// Whether the host has fewer cores for this rank than it has threads.

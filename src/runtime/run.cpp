@@ -163,7 +163,7 @@ class Run {
     report.ranks = exchange_reports(
         team, {placement.host, on_gpu ? placement.device : "cpu", placement.resources.threads,
                peak_.sample(), on_gpu ? placement.gpu->peak_bytes() : 0, seconds,
-               context.findings(), on_gpu ? placement.shares_card : placement.lacks_cores});
+               context.findings(), on_gpu ? placement.shares_gpu : placement.lacks_cores});
     report.seconds = slowest(report.ranks);
   }
 

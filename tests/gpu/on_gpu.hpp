@@ -12,16 +12,16 @@ class OnGpu : public testing::Test {
  protected:
   void SetUp() override {
     try {
-      cards = gpu_module().cards();
+      gpus = gpu_module().gpus();
     } catch (const Error& error) {
       GTEST_SKIP() << "skipped: no GPU (" << error.what() << ")";
     }
-    if (cards.empty()) GTEST_SKIP() << "skipped: no GPU";
+    if (gpus.empty()) GTEST_SKIP() << "skipped: no GPU";
   }
 
-  cuda::Device open() { return {cards.front(), alone, 3}; }
+  cuda::Device open() { return {gpus.front(), alone, 3}; }
 
-  std::vector<Card> cards;
+  std::vector<GpuInfo> gpus;
   Team alone;
 };
 

@@ -71,13 +71,13 @@ TEST_F(GpuRuntime, NeitherInheritsNorLeavesAnError) {
 }
 
 TEST_F(GpuRuntime, RestoresTheCallersDevice) {
-  const int callers = cards.back().ordinal;
+  const int callers = gpus.back().ordinal;
   ASSERT_EQ(cudaSetDevice(callers), cudaSuccess);
   int current = -1;
   {
     const cuda::Device device = open();
     cudaGetDevice(&current);
-    EXPECT_EQ(current, cards.front().ordinal);
+    EXPECT_EQ(current, gpus.front().ordinal);
   }
   cudaGetDevice(&current);
   EXPECT_EQ(current, callers);

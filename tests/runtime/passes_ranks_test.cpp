@@ -184,13 +184,13 @@ TEST(RunState, StreamsAreEmptyWithoutACheckpoint) {
   EXPECT_TRUE(bench.context.recall("stream").empty());
 }
 
-TEST(Placement, GivesRanksTheirOwnCardsOrMergesOverMpi) {
-  const char* cards = std::getenv("PTXSIM_DEVICES");
-  if (cards == nullptr) GTEST_SKIP() << "needs the simulator's known GPUs";
+TEST(Placement, GivesRanksTheirOwnGpusOrMergesOverMpi) {
+  const char* gpus = std::getenv("PTXSIM_DEVICES");
+  if (gpus == nullptr) GTEST_SKIP() << "needs the simulator's known GPUs";
   const Report report =
       run(find_job("search").job, {{"gallery", Array::of<float>("g", {1, 1}, {1})}, {"self", true}})
           .report;
-  const bool shares = std::stoi(cards) < world().team->size();
+  const bool shares = std::stoi(gpus) < world().team->size();
   EXPECT_EQ(report.backend, "cuda");
   if (report.ranks.size() == 1) return;
   EXPECT_EQ(report.merge, shares ? "mpi" : "nccl");

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "shardrun/cuda/feed.hpp"
+#include "shardrun/cuda/double_buffer.hpp"
 
 namespace shardrun::cuda {
 
-/// A rank's elements of an array, for the card. As many as fit `budget` bytes stay there from the
-/// start, and the rest pass through a Feed. With `std::byte` they keep their stored type.
+/// A rank's elements of an array, for the GPU. As many as fit `budget` bytes stay there from the
+/// start, and the rest pass through a DoubleBuffer. With `std::byte` they keep their stored type.
 template <class T>
 class Column {
  public:
@@ -17,15 +17,15 @@ class Column {
         window_(window),
         kept_(kept_of(shard, window, budget / (width_ * kBytes<T>))),
         values_(device, kept_.size() * width_),
-        feed_(device, array, {kept_.end, shard.end}, window) {
-    feed_.copy(kept_, values_.data());
+        streamed_(device, array, {kept_.end, shard.end}, window) {
+    streamed_.copy(kept_, values_.data());
   }
 
-  /// The elements that stay on the card: the shard, or its first whole windows.
+  /// The elements that stay on the GPU: the shard, or its first whole windows.
   [[nodiscard]] Range kept() const { return kept_; }
 
   /// Calls `visit` on consecutive pieces of `range` that `elements` can give: long ones, in whole
-  /// windows, as far as they stay on the card, and then one window at a time.
+  /// windows, as far as they stay on the GPU, and then one window at a time.
   template <class Visit>
   void for_pieces_of(Range range, const Visit& visit, Index longest = kLongestPiece) const {
     const Index kept = std::max<Index>(kept_.end - range.begin, 0);
@@ -36,10 +36,10 @@ class Column {
     for_pieces({middle, range.end}, window_, visit);
   }
 
-  /// On the card, until the next call.
+  /// On the GPU, until the next call.
   const T* elements(Range range) {
     if (range.end <= kept_.end) return values_.data() + (range.begin - kept_.begin) * width_;
-    return feed_.elements(range);
+    return streamed_.elements(range);
   }
 
  private:
@@ -55,7 +55,7 @@ class Column {
   Index window_;
   Range kept_;
   DeviceArray<T> values_;
-  Feed<T> feed_;
+  DoubleBuffer<T> streamed_;
 };
 
 }  // namespace shardrun::cuda

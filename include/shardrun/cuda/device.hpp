@@ -53,7 +53,7 @@ class Transfer {
  public:
   Transfer() = default;
   /// `kind` is cudaMemcpyHostToDevice or cudaMemcpyDeviceToHost.
-  Transfer(Staging& staging, cudaMemcpyKind kind, std::span<std::byte> on_card, Chunks chunks);
+  Transfer(Staging& staging, cudaMemcpyKind kind, std::span<std::byte> on_device, Chunks chunks);
   /// Waits for the host's side, and throws if that failed. The stream's later work sees an upload.
   void finish();
 
@@ -64,7 +64,7 @@ class Transfer {
 
 class Device final : public Gpu {
  public:
-  Device(const Card& card, Team& team, int threads);
+  Device(const GpuInfo& gpu_info, Team& team, int threads);
   ~Device() override;
 
   [[nodiscard]] Index free_bytes() const override;
@@ -81,7 +81,7 @@ class Device final : public Gpu {
 
   std::byte* allocate(Index bytes);
   void release(std::byte* data, Index bytes) noexcept;
-  void zero(std::span<std::byte> on_card) const;
+  void zero(std::span<std::byte> on_device) const;
 
   /// `kernel.hpp` has the typed forms of these two.
   void launch(const void* kernel, const Launch& shape, void** arguments);
@@ -138,9 +138,9 @@ class Device final : public Gpu {
   /// for one another once, and not in every round.
   void for_tree_rounds(const std::function<void(int to, int from)>& step);
   /// Collective: adds the other ranks' values to the root's, by the same routes.
-  void sum(std::span<double> on_card);
+  void sum(std::span<double> on_device);
   /// Collective: every rank gets the largest of the ranks' values at each place. None may be NaN.
-  void max(std::span<double> on_card);
+  void max(std::span<double> on_device);
 
   /// For `Fft`.
   FftPlans& fft_plans();
@@ -174,7 +174,7 @@ inline Device& device_of(const Context& context) {
   return static_cast<Device&>(context.use_gpu());
 }
 
-/// Uninitialised memory on the card.
+/// Uninitialised memory on the GPU.
 template <class T>
 class DeviceArray {
  public:

@@ -41,7 +41,7 @@ class LargeFactoriser final : public Factoriser {
           device_.substitute(factors.data(), sizes_.dims, batch(), solutions.data(), sizes_.columns,
                              backward);
       }
-      gather(block_at(block.end), steps, given);  // While the card works.
+      gather(block_at(block.end), steps, given);  // While the GPU works.
       device_.download(factors.data(), std::span(results.matrices));
       device_.download(solutions.data(), std::span(results.rhs));
       scatter(block, steps, results, device_.download(failures.data(), batch()));

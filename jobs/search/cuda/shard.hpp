@@ -8,7 +8,7 @@
 
 #include "search/cuda/codes.hpp"
 #include "search/frame.hpp"
-#include "shardrun/cuda/feed.hpp"
+#include "shardrun/cuda/double_buffer.hpp"
 
 namespace shardrun::search {
 
@@ -66,8 +66,8 @@ class DeviceShard {
     stored_end_ = rows_.begin + stored;
     kept_codes_ = RowCodes(device_, coded, dims, terms);
     stored_ = {device_, stored * dims};
-    feed_.emplace(device_, problem_.gallery, elements_of({stored_end_, rows_.end}),
-                  window_rows * dims);
+    streamed_.emplace(device_, problem_.gallery, elements_of({stored_end_, rows_.end}),
+                      window_rows * dims);
     window_codes_ =
         RowCodes(device_, screens() && coded_end_ < rows_.end ? window_rows : 0, dims, terms);
     window_mask_ = {device_, problem_.allow ? window_rows : 0};
@@ -77,7 +77,7 @@ class DeviceShard {
       const Range piece =
           clip({begin, begin + (begin < stored_end_ && !problem_.allow ? 16 : 1) * window_rows});
       const Index place = begin - rows_.begin;
-      if (begin < stored_end_) feed_->copy(elements_of(piece), stored_.data() + place * dims);
+      if (begin < stored_end_) streamed_->copy(elements_of(piece), stored_.data() + place * dims);
       if (begin < stored_end_ && keeps_mask) upload_mask(piece, stored_mask_.data() + place);
       if (begin < coded_end_) kept_codes_.encode(frame_, values(piece), place, status_);
       context_.advance(static_cast<double>(piece.size()));
@@ -129,8 +129,8 @@ class DeviceShard {
           for (Index i = some.begin; i < some.end; ++i)
             problem_.gallery.copy_to(row_of(i) * dims, std::span(gathered).subspan(i * dims, dims));
         });
-    device_.upload<T>(gathered, feed_->window());
-    return feed_->window();
+    device_.upload<T>(gathered, streamed_->window());
+    return streamed_->window();
   }
 
  private:
@@ -153,7 +153,7 @@ class DeviceShard {
     } else if (problem_.allow) {
       upload_mask(piece, window_mask_.data());
     }
-    return {is_stored ? stored_values(piece) : feed_->elements(elements_of(piece)), mask,
+    return {is_stored ? stored_values(piece) : streamed_->elements(elements_of(piece)), mask,
             piece.begin, piece.size()};
   }
 
@@ -178,7 +178,7 @@ class DeviceShard {
   RowCodes kept_codes_;
   cuda::DeviceArray<T> stored_;
   cuda::DeviceArray<std::uint8_t> stored_mask_;
-  std::optional<cuda::Feed<T>> feed_;
+  std::optional<cuda::DoubleBuffer<T>> streamed_;
   RowCodes window_codes_;
   cuda::DeviceArray<std::uint8_t> window_mask_;
 };

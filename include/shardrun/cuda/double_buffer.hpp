@@ -7,13 +7,13 @@
 
 namespace shardrun::cuda {
 
-/// Streams the elements of an array through two windows on the card. While the card computes on
+/// Streams the elements of an array through two windows on the GPU. While the GPU computes on
 /// one, the elements that follow are read and copied into the other.
 template <class T>
-class Feed {
+class DoubleBuffer {
  public:
   /// With `std::byte`, elements keep their stored type. `window` counts elements.
-  Feed(Device& device, Array array, Range elements, Index window)
+  DoubleBuffer(Device& device, Array array, Range elements, Index window)
       : device_(&device),
         array_(std::move(array)),
         all_(elements),
@@ -21,7 +21,7 @@ class Feed {
     for (auto& values : windows_) values = {device, elements.empty() ? 0 : window * width_};
   }
 
-  /// On the card, until the next call.
+  /// On the GPU, until the next call.
   const T* elements(Range range) {
     if (range.empty()) return window();
     front_ = 1 - front_;
@@ -39,7 +39,7 @@ class Feed {
   /// The window that `elements` last gave. The stream's work may overwrite it.
   [[nodiscard]] T* window() const { return windows_[front_].data(); }
 
-  /// Copies elements to any place on the card.
+  /// Copies elements to any place on the GPU.
   void copy(Range range, T* to) const {
     device_->begin_upload(bytes_at(to, range), reader(range)).finish();
   }

@@ -22,10 +22,10 @@ struct Chunking {
 using Usage = std::array<double, kMethodNames.size()>;
 
 /// Sums tones at a chunk of times: it reads the tones, plans, and drives the engine.
-class Summer {
+class SumDriver {
  public:
-  Summer(Context& context, const Inputs& inputs, const Chunking& chunking, Engine& engine,
-         double tolerance, std::optional<Method> method)
+  SumDriver(Context& context, const Inputs& inputs, const Chunking& chunking, Engine& engine,
+            double tolerance, std::optional<Method> method)
       : context_(context),
         inputs_(inputs),
         chunking_(chunking),

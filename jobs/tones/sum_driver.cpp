@@ -1,4 +1,4 @@
-#include "tones/summer.hpp"
+#include "tones/sum_driver.hpp"
 
 #include <algorithm>
 
@@ -42,12 +42,12 @@ Chunking::Chunking(const Context& context, const Inputs& inputs, Index run_lengt
                tones * (kToneBytes + signals * kAmplitudeAndPhaseBytes) - 2 * kBytes<Window>;
 }
 
-ToneSet& Summer::load(Range tones, Range signals) {
+ToneSet& SumDriver::load(Range tones, Range signals) {
   if (!loaded_ || !loaded_->is(tones, signals)) loaded_.emplace(context_, inputs_, tones, signals);
   return *loaded_;
 }
 
-Demands Summer::demands(const ToneSet& set) const {
+Demands SumDriver::demands(const ToneSet& set) const {
   return {tolerance_,
           method_,
           set.view().signals,
@@ -58,7 +58,7 @@ Demands Summer::demands(const ToneSet& set) const {
           context_.resources().gpu != nullptr};
 }
 
-double Summer::cost(const Timing& timing, Range tones) {
+double SumDriver::cost(const Timing& timing, Range tones) {
   if (tones.empty()) return 0;
   const Range first{tones.begin, std::min(tones.begin + chunking_.tones, tones.end)};
   const ToneSet& set = load(first, {0, chunking_.signals});
@@ -68,7 +68,7 @@ double Summer::cost(const Timing& timing, Range tones) {
 
 /// A closer look at the times and tones costs a pass and a sort, so it is taken only when the
 /// first plan costs far more.
-std::vector<Band> Summer::plan(Timing& timing, ToneSet& set) {
+std::vector<Band> SumDriver::plan(Timing& timing, ToneSet& set) {
   const Tones tones = set.view();
   Demands wanted = demands(set);
   const Band whole = Planner(timing, wanted).whole(tones.count, set.lowest, set.highest);
@@ -90,7 +90,7 @@ std::vector<Band> Summer::plan(Timing& timing, ToneSet& set) {
   return cost < whole.cost ? bands : std::vector{whole};
 }
 
-void Summer::add(Timing& timing, Range tones, Range signals) {
+void SumDriver::add(Timing& timing, Range tones, Range signals) {
   const double work = static_cast<double>(timing.count * signals.size()) /
                       static_cast<double>(std::max<Index>(tones.size(), 1));
   for_pieces(tones, chunking_.tones, [&](Range some) {
@@ -104,7 +104,7 @@ void Summer::add(Timing& timing, Range tones, Range signals) {
   });
 }
 
-std::string Summer::methods() const {
+std::string SumDriver::methods() const {
   std::string names;
   for (auto left = usage;;) {
     auto* most = std::max_element(left.begin(), left.end());
