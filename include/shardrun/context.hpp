@@ -60,9 +60,9 @@ class Context {
 
   /// Refuses the run unless `bytes` fit under the memory cap.
   void require_memory(Index bytes, const std::string& purpose) const;
-  /// For a job that is kept: it holds so much of the cap, which the session's other jobs do
+  /// For a job that is kept: it holds so much more of the cap, which the session's other jobs do
   /// without.
-  void keep_memory(Index bytes) { kept_bytes_ = bytes; }
+  void keep_memory(Index bytes) { kept_bytes_ += bytes; }
   /// How many threads can each have `bytes_each` out of `budget`; at least one.
   [[nodiscard]] int workers_within(Index budget, Index bytes_each) const;
 
@@ -110,7 +110,9 @@ class Context {
   /// The same, for what only the root builds up, such as a merged result. Other ranks start empty.
   template <class T>
   std::vector<T>& root_state(const std::string& name) {
-    return state<T>(is_root() ? name : "unsaved " + name);
+    if (is_root()) return state<T>(name);
+    run_state_.erase(name);  // This rank's restored copy.
+    return state<T>("unsaved " + name);
   }
   /// Makes the sweep with this name unfinished again. `iterate` does that by itself.
   void restart(const std::string& sweep) {

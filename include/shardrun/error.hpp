@@ -23,7 +23,7 @@ class Error : public std::runtime_error {
   Error(Status status, const std::string& message, std::exception_ptr cause = nullptr)
       : std::runtime_error(message), status_(status), cause_(std::move(cause)) {}
   [[nodiscard]] Status status() const { return status_; }
-  /// If the ranks agreed on this error, the exception that began it, on the rank that threw it.
+  /// If the ranks agreed on this error, what this rank itself had thrown, if anything.
   [[nodiscard]] const std::exception_ptr& cause() const { return cause_; }
 
  private:

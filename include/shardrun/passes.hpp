@@ -168,14 +168,14 @@ std::vector<T> fold_subtrees(Context& context, const std::string& name, const Bl
   };
   // A finished fold leaves no trace, so a resumed run cannot tell which later one of the same name
   // was under way. Those start afresh.
-  const bool is_repeat = context.passes().begun["fold " + name]++ > 0;
-  const std::string key = is_repeat ? name + " again" : name;
+  const Index earlier = context.passes().begun[name];
+  const std::string key = earlier > 0 ? name + " again" : name;
   Subtrees<T>& finished = context.root_state<Subtree<T>>(key);
   const auto forget = [&] {
     finished.clear();
     context.restart(key);
   };
-  if (is_repeat) forget();
+  if (earlier > 0) forget();
   sweep(context, key, blocks, [&](Range slice) {
     Subtrees<T> trees;
     evaluate(slice, [&](const Subtrees<T>& more) {
@@ -186,6 +186,7 @@ std::vector<T> fold_subtrees(Context& context, const std::string& name, const Bl
   });
   std::vector<T> results = detail::roots_of(finished, context.is_root() ? lanes : 0, combine);
   forget();
+  context.passes().begun[name] = earlier + 1;
   return results;
 }
 

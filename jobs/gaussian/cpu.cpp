@@ -227,6 +227,7 @@ class CpuEngine final : public Engine<Out> {
                            "the model, with one block of rows,");
     const int workers = context.workers_within(context.resources().memory / 4, bytes);
     for (int worker = 0; worker < workers; ++worker) scorers_.emplace_back(problem, length_);
+    context.keep_memory(workers * bytes);
   }
 
   void prepare() override {

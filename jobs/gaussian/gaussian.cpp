@@ -24,6 +24,8 @@
 namespace shardrun::gaussian {
 namespace {
 
+/// Between calls, a model keeps the buffers for its outputs only if they are this small.
+constexpr Index kKeptBufferBytes = 64 * kKiB;
 constexpr const char* kAllOutputs = "loglik,posterior,logdensity,label";
 
 std::set<std::string> names_in(const std::string& list) {
@@ -47,7 +49,7 @@ class Gaussian final : public Job {
     const Index model =
         problem_.count() * (32 * dims + (problem_.is_diagonal ? 0 : 12 * Bands{dims}.size()));
     problem_.least_memory = std::max(2 * model, 4 * row_bytes() * blocks_.block_length);
-    context.keep_memory(model);
+    context.keep_memory(kKeptBufferBytes + (context.resources().gpu == nullptr ? model : 0));
     Findings& findings = context.findings();
     findings.method = problem_.is_diagonal ? "diagonal" : "triangular";
     findings.shard = context.shard(blocks_);
@@ -60,7 +62,7 @@ class Gaussian final : public Job {
 
   void prepare() override {
     components_ = make_components(context_, problem_);
-    engine_->prepare();
+    prepare_engine();
     if (!context_.resources().is_kept) load_rows();
     for (const Component& component : components_) ranks_.push_back(component.rank);
     if (*std::min_element(ranks_.begin(), ranks_.end()) < problem_.dims) {
@@ -76,15 +78,21 @@ class Gaussian final : public Job {
     problem_.take_data(arguments.get<Array>("data"));
     blocks_ = blocks_of(problem_, context_.resources().gpu != nullptr);
     context_.findings().shard = context_.shard(blocks_);
-    if (engine_takes_float_ != problem_.data.dtype().fits_float()) {
+    if (prepared_for_float_ != problem_.data.dtype().fits_float()) {
+      prepared_for_float_.reset();
       make_engine_for_data();
-      engine_->prepare();
+      prepare_engine();
     }
     load_rows();
   }
 
   void release() noexcept override {
     if (engine_) engine_->release_rows();
+    problem_.data = {};
+    if (buffer_rows_ * row_bytes() <= kKeptBufferBytes) return;
+    loglik_ = posterior_ = logdensity_ = {};
+    label_ = {};
+    buffer_rows_ = 0;
   }
 
   void run() override {
@@ -170,10 +178,13 @@ class Gaussian final : public Job {
 
   void make_engine_for_data() {
     engine_.reset();
-    engine_takes_float_.reset();
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_gaussian_cuda_engine),
                           context_, problem_, components_);
-    engine_takes_float_ = problem_.data.dtype().fits_float();
+  }
+
+  void prepare_engine() {
+    engine_->prepare();
+    prepared_for_float_ = problem_.data.dtype().fits_float();
   }
 
   void load_rows() {
@@ -265,7 +276,8 @@ class Gaussian final : public Job {
   std::vector<Index> ranks_;
   bool tests_support_ = false;
   std::unique_ptr<AnyEngine> engine_;
-  std::optional<bool> engine_takes_float_;
+  /// Whether the engine reads float32; unknown until it is prepared.
+  std::optional<bool> prepared_for_float_;
   Index buffer_rows_ = 0;
   Buffer<Out> loglik_;
   Buffer<Out> posterior_;

@@ -157,8 +157,10 @@ class CpuEngine final : public Engine {
     const int workers = context.workers_within(budget, fixed + kPanel * each);
     most_ells_ = kPanel * std::clamp<Index>((budget / workers - fixed) / (kPanel * each), 1, 32);
     for (int worker = 0; worker < workers; ++worker) integrators_.emplace_back(problem, most_ells_);
+    bytes_ = workers * (fixed + most_ells_ * each);
   }
 
+  [[nodiscard]] Index bytes() const override { return bytes_; }
   [[nodiscard]] int workers() const override { return static_cast<int>(integrators_.size()); }
   [[nodiscard]] Index most_ells() const override { return most_ells_; }
   [[nodiscard]] Index grain() const override { return kPanel; }
@@ -179,6 +181,7 @@ class CpuEngine final : public Engine {
   Context& context_;
   const Problem& problem_;
   Index most_ells_;
+  Index bytes_;
   std::vector<Integrator> integrators_;
 };
 

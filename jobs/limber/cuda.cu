@@ -185,8 +185,10 @@ class CudaEngine final : public Engine {
     knots_ = cuda::to_device<Knot>(device_, problem.knots);
     work_ = {device_, batch_ * work};
     pipeline_.emplace(device_, batch_ * moved);
+    bytes_ = fixed + batch_ * (moved + 8 * work);
   }
 
+  [[nodiscard]] Index bytes() const override { return bytes_; }
   [[nodiscard]] int workers() const override { return 1; }
   [[nodiscard]] Index most_ells() const override { return layout_.ells; }
   [[nodiscard]] Index grain() const override { return layout_.ells; }
@@ -295,6 +297,7 @@ class CudaEngine final : public Engine {
   /// The slices of a task, and of a batch.
   Index slices_each_;
   Index batch_ = 1;
+  Index bytes_ = 0;
   DeviceArray<Knot> knots_;
   DeviceArray<double> work_;
   std::optional<cuda::Pipeline> pipeline_;

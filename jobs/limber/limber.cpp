@@ -21,7 +21,11 @@ class Limber final : public Job {
  public:
   Limber(Context& context, const Arguments& arguments) : context_(context), problem_(arguments) {
     context.findings().method = "simpson";
-    if (context.resources().is_kept) return;
+    most_kept_bytes_ = std::min(context.resources().memory / 16, 64 * kMiB);
+    if (context.resources().is_kept) {
+      context.keep_memory(most_kept_bytes_);
+      return;
+    }
     take(arguments);
     context.findings().inputs = {
         fmt::format("cosmologies: {}, with {} windows, {} nodes, {} wavenumbers and {} multipoles",
@@ -32,7 +36,7 @@ class Limber final : public Job {
   void take(const Arguments& arguments) override {
     problem_.take_cosmologies(arguments);
     const std::array sizes{problem_.nodes, problem_.bins, problem_.cosmology_bytes(),
-                           problem_.batch.value_or(1)};
+                           problem_.power.array.size(), problem_.batch.value_or(1)};
     if (!engine_ || sizes != engine_sizes_) {
       engine_.reset();
       engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_limber_cuda_engine),
@@ -43,6 +47,14 @@ class Limber final : public Job {
     blocks_ = {problem_.batch.value_or(1) * runs_, 1};
     const Range shard = context_.shard(blocks_);
     context_.findings().shard = {row_of(shard.begin), row_of(shard.end)};
+  }
+
+  void release() noexcept override {
+    problem_.chi = problem_.transverse = problem_.windows = problem_.power = {};
+    problem_.power_chi = problem_.noise = std::nullopt;
+    if (engine_ && engine_->bytes() + kBytes<double> * std::ssize(cl_) <= most_kept_bytes_) return;
+    engine_.reset();
+    cl_ = std::vector<double>();
   }
 
   void run() override {
@@ -137,7 +149,9 @@ class Limber final : public Job {
   Context& context_;
   Problem problem_;
   std::unique_ptr<Engine> engine_;
-  std::array<Index, 4> engine_sizes_{};
+  std::array<Index, 5> engine_sizes_{};
+  /// Between calls, the workspace is kept only if it is this small.
+  Index most_kept_bytes_ = 0;
   /// The indices of one cosmology.
   Index runs_ = 1;
   Blocks blocks_;

@@ -120,6 +120,8 @@ class Engine {
   using Finish = std::function<void(const Task&, const Cosmology&, std::span<double>)>;
 
   virtual ~Engine() = default;
+  /// Of its workspace.
+  [[nodiscard]] virtual Index bytes() const = 0;
   /// How many tasks it takes to keep it busy.
   [[nodiscard]] virtual int workers() const = 0;
   /// The most multipoles in a task. Runs of them start at multiples of `grain`.

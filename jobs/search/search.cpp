@@ -93,6 +93,8 @@ class Search final : public Job {
     engine_->size_batches();
   }
 
+  void release() noexcept override { queries_ = {}; }
+
   void run() override {
     if (serves_) return answer_requests(context_, problem_, *engine_, names_.get());
     ResultWriter writer(context_, problem_.metric, queries_.rows(), top_);

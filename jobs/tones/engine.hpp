@@ -20,6 +20,8 @@ class Engine {
   /// The sums, as [signal][time]. With `merges` this is collective, and the root gets all ranks'
   /// total.
   virtual std::span<double> finish(bool merges) = 0;
+  /// Frees the sums.
+  virtual void release() noexcept = 0;
 };
 
 std::unique_ptr<Engine> make_cpu_engine(Context& context);

@@ -62,6 +62,9 @@ class ToneJob final : public Job {
                       inputs_.times.dtype().name())};
     }
     run_length_ = guess_run_length(inputs_.times);
+    // Its chunk of times, which is at most a thirtieth of the cap.
+    context.keep_memory(
+        std::min(inputs_.times.size() * kBytes<double>, context.resources().memory / 30));
     if (!inputs_.advice.empty()) context.findings().notes.push_back(inputs_.advice);
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine), context);
   }
@@ -73,6 +76,13 @@ class ToneJob final : public Job {
     longest_delay_.reset();
   }
 
+  void release() noexcept override {
+    engine_->release();
+    merged_ = std::vector<double>();
+    inputs_.freqs = inputs_.amps = {};
+    inputs_.phases = inputs_.delays = std::nullopt;
+  }
+
   void run() override {
     keep_tones_of_checkpoint();
     context_.declare("signal", kDType<double>, inputs_.output_shape);
@@ -81,7 +91,7 @@ class ToneJob final : public Job {
     const Blocks time_blocks{inputs_.times.size(),
                              run_length_ > 0 && run_length_ <= chunking.times ? run_length_ : 1};
     const Range tone_shard = context_.shard({inputs_.freqs.size(), 1});
-    // A plan that is kept surveys its times once, if they fit one chunk.
+    // A plan that is kept has no need to survey the same chunk of times again.
     if (order_ || !context_.resources().is_kept) chunk_.reset();
     if (chunk_ && chunk_->timing) chunk_->timing->forget_gaps();
     order_.reset();
@@ -106,7 +116,7 @@ class ToneJob final : public Job {
       in_rounds(context_, slice, chunking.times, [&](Range some) {
         for_pieces({0, inputs_.signals()}, chunking.signals,
                    [&](Range signals) { write_signals(driver, some, tones, signals); });
-        if (chunk_) reach[0] = std::max(reach[0], chunk_->timing->reach);
+        if (chunk_ && chunk_->timing) reach[0] = std::max(reach[0], chunk_->timing->reach);
       });
       if (order_) write_in_given_order(slice, chunking);
       reach[0] = context_.team().max(reach[0]);

@@ -245,13 +245,14 @@ void Channel::agree_on_error(const std::exception_ptr& own) {
   in_turn(MPI_Ibcast, text.data(), static_cast<int>(text.size()), MPI_CHAR, sender, communicator_,
           &request);
   for (const Backoff backoff; !is_complete(request);) backoff.pause();
-  if (rank_ != sender) verdict_.emplace(static_cast<Status>(text.front()), text.substr(1));
+  verdict_ =
+      Error(static_cast<Status>(text.front()), text.substr(1), own ? verdict_->cause() : nullptr);
   failed_stage_ = first / size_;
 }
 
 void Channel::unwind() {
   // The failed rank never entered this scope, so no handler around it may see the error.
-  if (!scopes_.empty() && scopes_.back() > failed_stage_) throw Alarm{};
+  if (scopes_.size() > 1 && scopes_.back() > failed_stage_) throw Alarm{};
   stage_ = failed_stage_ + 1;
   throw AgreedError(this, *std::exchange(verdict_, std::nullopt));
 }

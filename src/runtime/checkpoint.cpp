@@ -138,7 +138,7 @@ void Checkpoint::share_state() {
   RunState& state = context_.run_state();
   std::vector<Record> entries;
   state.for_each([&](const std::string& name, Index item_bytes, RunState::Bytes bytes) {
-    entries.push_back({name, item_bytes, bytes});
+    if (team.is_root()) entries.push_back({name, item_bytes, bytes});
   });
   entries.resize(static_cast<std::size_t>(team.max(static_cast<double>(entries.size()))));
   for (Record& entry : entries) {

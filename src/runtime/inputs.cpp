@@ -1,5 +1,7 @@
 #include "runtime/inputs.hpp"
 
+#include <fmt/ranges.h>
+
 #include "io/records.hpp"
 #include "io/text.hpp"
 
@@ -41,9 +43,9 @@ std::vector<Array> arrays_in(const Arguments& arguments) {
 }
 
 void require_same_on_all_ranks(Team& team, const std::vector<Option>& options,
-                               const Arguments& arguments) {
+                               const Arguments& arguments, const std::string& job) {
   if (team.size() == 1) return;
-  std::vector<std::pair<std::string, std::string>> forms;
+  std::vector<std::pair<std::string, std::string>> forms{{"the job", job}};
   for (const Option& option : options) {
     const auto add = [&](const Array& array) {
       forms.emplace_back(array.name(),
@@ -57,6 +59,11 @@ void require_same_on_all_ranks(Team& team, const std::vector<Option>& options,
         for (const auto& named : value) add(named.second);
       } else if constexpr (std::is_arithmetic_v<T>) {
         forms.emplace_back("--" + option.name, fmt::format("{}", value));
+      } else if constexpr (std::is_same_v<T, Texts>) {
+        forms.emplace_back("--" + option.name,
+                           printable(fmt::format("{}", fmt::join(value, "; "))));
+      } else if (option.kind != Kind::Path) {  // A host may have its own copy of a file.
+        forms.emplace_back("--" + option.name, printable(value));
       }
     };
     if (!arguments.has(option.name)) forms.emplace_back("--" + option.name, "absent");
@@ -69,7 +76,9 @@ void require_same_on_all_ranks(Team& team, const std::vector<Option>& options,
   for (const auto& [name, form] : forms) {
     if (const std::string_view wanted = take_line(on_root); wanted != form) {
       refuse("{} is {} for rank {} and {} for rank 0; give every rank the same {}", name, form,
-             team.rank(), wanted, name.starts_with("--") ? "options" : "file");
+             team.rank(), wanted,
+             name == "the job" ? "calls, in the same order"
+                               : (name.starts_with("--") ? "options" : "file"));
     }
   }
 }

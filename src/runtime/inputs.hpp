@@ -11,7 +11,7 @@ std::vector<Array> arrays_in(const Arguments& arguments);
 /// Collective: refuses a path under which some rank sees an array of another shape or type, or
 /// with another sample of its contents.
 void require_same_on_all_ranks(Team& team, const std::vector<Option>& options,
-                               const Arguments& arguments);
+                               const Arguments& arguments, const std::string& job);
 
 /// Fails if an input's file has been written to since it was opened.
 void require_unchanged(const Arguments& arguments);

@@ -68,6 +68,10 @@ class PreparedJob::State {
       Resources resources = session_->resources_for(spec_);
       resources.has_checkpoint = false;
       resources.is_kept = true;
+      // An index would take it all, and leave nothing for the session's other calls.
+      resources.memory -= std::min(resources.memory / 4, 256 * kMiB);
+      if (resources.gpu == nullptr) resources.host_memory = resources.memory;
+      label_ = fmt::format("{} (prepared job {})", spec_.name, ++session_->prepared_count);
       Team& team = *session_->team;
       context_.emplace(team, resources, no_outputs_, silent_);
       context_->set_interruption(session_->cancellation());
@@ -80,19 +84,22 @@ class PreparedJob::State {
 
   MemoryOutputs call(const Arguments& given) {
     MemoryOutputs outputs;
-    session_->call([&] {
+    const auto work = [&] {
       const std::unique_ptr<Job, void (*)(Job*)> releaser(job_.get(),
                                                           [](Job* job) { job->release(); });
       const Settings& settings = session_->settings;
-      ++calls_;
       if (const auto cancel = session_->cancellation()) cancel();
       context_->begin_run(outputs, session_->resources_for(spec_).memory + kept_bytes_);
       job_->take(resolved(given, call_options_));
       job_->run();
-      const bool is_due = std::has_single_bit(calls_) || calls_ % kCallsPerCheck == 0;
+      const bool is_due = std::has_single_bit(calls_ + 1) || calls_ % kCallsPerCheck == 0;
       if (settings.checks > 0 || (is_due && context_->resources().gpu != nullptr))
         recheck(*job_, *session_->team, outputs, std::max<Index>(settings.checks, 1), 0);
       share(*session_->team, outputs);
+    };
+    session_->alone([&] {
+      session_->call(work);
+      ++calls_;  // Only now do all ranks agree that there was such a call.
     });
     return outputs;
   }
@@ -100,7 +107,7 @@ class PreparedJob::State {
  private:
   Arguments resolved(const Arguments& given, const std::vector<Option>& options) {
     Arguments arguments = given.resolve(options, context_->resources().threads);
-    require_same_on_all_ranks(*session_->team, options, arguments);
+    require_same_on_all_ranks(*session_->team, options, arguments, label_);
     return arguments;
   }
 
@@ -108,6 +115,8 @@ class PreparedJob::State {
   /// Without the options of a call.
   JobSpec spec_;
   std::vector<Option> call_options_;
+  /// Tells it from the session's other jobs.
+  std::string label_;
   MemoryOutputs no_outputs_;
   Console silent_;
   std::optional<Context> context_;

@@ -79,7 +79,7 @@ class Run {
   void resolve(const JobSpec& spec, const Arguments& arguments, Team& team, int threads) {
     require_threads(threads);
     report.arguments = arguments.resolve(spec.options, threads);
-    require_same_on_all_ranks(team, spec.options, report.arguments);
+    require_same_on_all_ranks(team, spec.options, report.arguments, spec.name);
   }
 
   /// The same.

@@ -30,6 +30,7 @@ class SessionState {
   Placement placement;
   /// Of the cap, by all prepared jobs. Equal on all ranks.
   Index kept_bytes = 0;
+  Index prepared_count = 0;
 
  private:
   /// Recursive, since a callback may let go of a prepared job.

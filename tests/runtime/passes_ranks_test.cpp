@@ -120,22 +120,22 @@ MemoryOutputs with_stops(const std::function<void(Context&)>& work, int most_sto
   }
 }
 
-Index sum_of(Context& context, Index count, Index factor) {
+Index sum_of(Context& context, Index count, Index factor, const char* name = "sum") {
   const auto evaluate = [&](Range indices, std::span<Index> values) {
     for (Index i = 0; i < indices.size(); ++i) values[i] = factor * (indices.begin + i);
   };
-  auto sum = fold_tree<Index>(context, "sum", {count, 1}, 1, 4, evaluate, std::plus());
+  auto sum = fold_tree<Index>(context, name, {count, 1}, 1, 4, evaluate, std::plus());
   context.team().broadcast(sum);
   return sum.front();
 }
 
 TEST(Resumption, RunsEveryPassOfOneName) {
-  for (const int stops : {0, 3, 9, 14}) {
+  for (int stops = 0; stops < 16; ++stops) {
     const auto outputs = with_stops(
         [](Context& context) {
           context.declare("rows", kDType<Index>, {6});
           for (const Index factor : {1, 10}) {
-            const Index sum = sum_of(context, 6, factor);
+            const Index sum = sum_of(context, 6, factor, "rows");
             map<Index>(
                 context, {6, 1}, "rows", 1,
                 [&](Range row, int /*worker*/, std::span<Index> out) { out[0] = sum + row.begin; });
@@ -176,6 +176,14 @@ TEST(RunState, RefusesAnotherType) {
   const std::array<std::byte, 8> saved{};
   bench.context.run_state().restore("saved", 4, saved);
   EXPECT_THAT(refusal_of([&] { bench.context.state<double>("saved"); }), HasSubstr("another type"));
+}
+
+TEST(RunState, RestoresIntoWhatAJobAlreadyHolds) {
+  Bench bench;
+  const auto& held = bench.context.state<int>("early");
+  const std::array saved{4, 5};
+  bench.context.run_state().restore("early", sizeof(int), std::as_bytes(std::span(saved)));
+  EXPECT_THAT(held, ElementsAre(4, 5));
 }
 
 TEST(RunState, StreamsAreEmptyWithoutACheckpoint) {

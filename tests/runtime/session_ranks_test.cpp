@@ -156,6 +156,51 @@ TEST(Session, GoesOnAfterRefusalsCancellationsAndForeignExceptions) {
                 {{"scores", search(queries).read("scores")}});
 }
 
+/// On a GPU this cap leaves most rows on the host, so the failure comes in the middle of a stage.
+TEST(Session, SearchesRightlyAfterFailingHalfWay) {
+  struct Fallible final : Source {
+    [[nodiscard]] const std::byte* view(Range /*elements*/) const override { return nullptr; }
+    void copy(Range elements, Destination destination) const override {
+      if (fails) fail("the disk went away");
+      values.source().copy(elements, destination);
+    }
+    Array values = matrix<float>(3000 * world().team->size(), 32, 1);
+    std::atomic<bool> fails = false;
+  };
+  const auto source = std::make_shared<Fallible>();
+  const PreparedJob index(open({.memory = 700 * kKiB}), find_job("search").job,
+                          {{"gallery", Array("g", kDType<float>, source->values.shape(), source)}});
+  for (const Arguments& selection : {Arguments{{"threshold", 4.0}}, Arguments{{"top", "4"}}}) {
+    Arguments call = selection;
+    call.set("queries", matrix<float>(3, 32, 2));
+    source->fails = true;
+    EXPECT_THAT([&] { std::ignore = index.call(call); },
+                testing::ThrowsMessage<Error>(HasSubstr("went away")));
+    source->fails = false;
+    call.set("queries", matrix<float>(3, 32, 3));
+    const MemoryOutputs found = index.call(call);
+    call.set("gallery", source->values);
+    expect_as_run("search", call,
+                  {{"indices", found.read("indices")}, {"scores", found.read("scores")}});
+  }
+}
+
+TEST(Session, RefusesRanksThatDisagree) {
+  if (world().team->size() == 1) GTEST_SKIP() << "needs several ranks";
+  const Session session = open();
+  const JobSpec& search = find_job("search").job;
+  const Array gallery = matrix<float>(50, 4, 1);
+  EXPECT_THAT(refusal_of([&] {
+                PreparedJob(session, search,
+                            {{"gallery", gallery}, {"metric", is_root() ? "l2" : "dot"}});
+              }),
+              HasSubstr("--metric"));
+  const std::array indexes{PreparedJob(session, search, {{"gallery", gallery}}),
+                           PreparedJob(session, search, {{"gallery", gallery}})};
+  EXPECT_THAT(refusal_of([&] { std::ignore = indexes[is_root() ? 0 : 1].call({{"self", true}}); }),
+              HasSubstr("same order"));
+}
+
 TEST(Session, CancelsALongRunWithoutACheckpoint) {
   struct Endless final : Job {
     explicit Endless(Context& given) : context(given) {}
@@ -206,7 +251,7 @@ TEST(Session, SharesItsMemoryAmongPreparedJobs) {
   };
   {
     const PreparedJob index(session, find_job("search").job, gallery);
-    EXPECT_LT(cap(), kMiB * 3 / 4);
+    EXPECT_THAT(cap(), testing::AllOf(testing::Ge(kMiB / 4), testing::Lt(kMiB * 3 / 4)));
   }
   EXPECT_EQ(cap(), kMiB);
 }

@@ -85,6 +85,8 @@ class CudaEngine final : public Engine {
   [[nodiscard]] Index most_queries() const override { return most_queries_; }
 
   void search(const Batch& batch, Range rows, const Emit& emit) override {
+    // A search that was cancelled may have left its status behind.
+    if (std::exchange(is_searching_, true)) reset_status();
     if (work_.lists.queries != batch.count) allocate(batch);
     StagePlanner planner(batch.count, keep_, work_.lists.capacity, candidate_cost(batch.count));
     work_.queries.own_row = batch.own_row.value_or(kNone);
@@ -103,6 +105,7 @@ class CudaEngine final : public Engine {
       context_.advance(static_cast<double>(piece.size() * batch.count));
       begin = piece.end;
     }
+    is_searching_ = false;
     problem_.require_unchanged();
     collector ? collector->finish(emit) : emit(merged_lists());
   }
@@ -280,6 +283,7 @@ class CudaEngine final : public Engine {
   Index most_queries_ = 1;
   DeviceArray<StageStatus> status_;
   Index first_bad_row_ = kNone;
+  bool is_searching_ = false;
   Workspace work_;
 };
 

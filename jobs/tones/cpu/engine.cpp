@@ -34,7 +34,7 @@ class CpuEngine final : public Engine {
 
   void begin(std::span<const double> times, Index signals) override {
     size_ = std::ssize(times) * signals;
-    sums_ = {};
+    release();
     sums_ = Buffer<double>(size_);
   }
 
@@ -50,6 +50,8 @@ class CpuEngine final : public Engine {
     if (merges) context_.team().sum(sums);
     return sums;
   }
+
+  void release() noexcept override { sums_ = {}; }
 
  private:
   Context& context_;

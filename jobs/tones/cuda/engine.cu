@@ -109,6 +109,13 @@ class CudaEngine final : public Engine {
     return result;
   }
 
+  void release() noexcept override {
+    times_ = {};
+    sums_ = {};
+    result_ = {};
+    result_room_ = 0;
+  }
+
  private:
   Tones upload(const Tones& on_host, double* to) const {
     const Index count = on_host.count;
