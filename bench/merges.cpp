@@ -46,14 +46,6 @@ void time_merges() {
     std::vector<double> angles(100'000);
     team.all_reduce(angles, keep);
   });
-  time_merge(team, [&] {
-    try {
-      team.together([&] {
-        if (team.rank() == team.size() - 1) fail("a rank's trouble");
-      });
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): every rank has heard of it now
-    }
-  });
   if (team.is_root()) std::printf("\n");
 }
 

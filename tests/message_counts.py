@@ -73,9 +73,8 @@ def check(ranks, selection):
         assert end - start <= 2 * depth, "the root's messages must not grow with the ranks"
     alarms = sum(event[0] == "send" and event[2] == ALARM_TAG for own in events for event in own)
     collectives = sum(event[0] == "collective" for event in events[0])
-    print(
-        f"{ranks} ranks, {selection[0]}: {rounds} rounds; an error: {alarms} alarms, {collectives} all-reduces"
-    )
+    print(f"{ranks} ranks, {selection[0]}: {rounds} rounds for a request")
+    print(f"an error: {alarms} alarms, and {collectives} all-reduces")
     assert 0 < alarms <= 2 * ranks * depth
     assert collectives <= 12
 

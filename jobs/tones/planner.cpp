@@ -90,7 +90,8 @@ Planner::Planner(const Timing& timing, const Demands& demands)
   thread_local std::pair<double, std::vector<Pairing>> last;
   if (last.first != error) {
     last = {};
-    for (const Choice& second : choices(error)) last.second.push_back({second, choices(error / second.gain)});
+    for (const Choice& second : choices(error))
+      last.second.push_back({second, choices(error / second.gain)});
     last.first = error;
   }
   pairings_ = last.second;

@@ -69,7 +69,7 @@ class Module final : public GpuModule {
 
 }  // namespace
 
-const GpuModule* shardrun_gpu_module() {
+static const GpuModule* shardrun_gpu_module() {
   static const Module module;
   return &module;
 }

@@ -41,8 +41,8 @@ void share(Team& team, MemoryOutputs& outputs) {
 
 class PreparedJob::State {
  public:
-  State(std::shared_ptr<SessionState> session, const JobSpec& spec)
-      : session_(std::move(session)), spec_(spec) {
+  State(std::shared_ptr<SessionState> session, JobSpec spec)
+      : session_(std::move(session)), spec_(std::move(spec)) {
     const auto [per_call, end] = std::ranges::stable_partition(
         spec_.options, [](const Option& option) { return !option.is_per_call; });
     call_options_.assign(per_call, end);

@@ -164,7 +164,7 @@ TEST(Session, SearchesRightlyAfterFailingHalfWay) {
       if (fails) fail("the disk went away");
       values.source().copy(elements, destination);
     }
-    Array values = matrix<float>(3000 * world().team->size(), 32, 1);
+    Array values = matrix<float>(Index{3000} * world().team->size(), 32, 1);
     std::atomic<bool> fails = false;
   };
   const auto source = std::make_shared<Fallible>();
@@ -229,6 +229,7 @@ TEST(Session, LetsThreadsTakeTurns) {
   const PreparedJob index(Session({.backend = world().backend}), find_job("search").job,
                           {{"gallery", gallery}, {"metric", "l2"}});
   std::vector<std::jthread> threads;
+  threads.reserve(3);
   for (Index first = 0; first < 3; ++first) {
     threads.emplace_back([&, first] {
       for (Index row = first; row < 30; row += 3) {
