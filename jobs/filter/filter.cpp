@@ -47,7 +47,10 @@ class Filter final : public Job {
     context.require_memory(4 * (row_bytes + kScratchBytes) * problem_.blocks.block_length +
                                32 * problem_.blocks.count(),
                            "one block of rows, and the blocks' counts");
-    problem_.window = context.window_length(problem_.blocks, row_bytes);
+    // On CPUs, a shorter window stays in the cache until it is written.
+    const bool on_gpu = context.resources().gpu != nullptr;
+    problem_.window =
+        context.window_length(problem_.blocks, row_bytes + (on_gpu ? 0 : kScratchBytes));
     for (const DType dtype : types_) buffers_.emplace_back(problem_.window * dtype.bytes);
 
     context.findings().method = "count and gather";
