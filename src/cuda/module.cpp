@@ -67,12 +67,11 @@ class Module final : public GpuModule {
   }
 };
 
-}  // namespace
-
-static const GpuModule* shardrun_gpu_module() {
+const GpuModule* shardrun_gpu_module() {
   static const Module module;
   return &module;
 }
 SHARDRUN_REGISTER_GPU_ENTRY(shardrun_gpu_module);
 
+}  // namespace
 }  // namespace shardrun::cuda

@@ -185,6 +185,21 @@ TEST(Session, SearchesRightlyAfterFailingHalfWay) {
   }
 }
 
+TEST(Session, GoesOnOverMpiAfterNcclFails) {
+  const char* gpus = std::getenv("PTXSIM_DEVICES");
+  if (gpus == nullptr || world().team->size() == 1 || std::stoi(gpus) < world().team->size())
+    GTEST_SKIP() << "needs several simulated GPUs";
+  const Array gallery = matrix<float>(300, 8, 1);
+  const Array queries = matrix<float>(2, 8, 2);
+  const PreparedJob index(open(), find_job("search").job, {{"gallery", gallery}});
+  setenv("STAND_IN_NCCL_FAULT", "send", 1);
+  EXPECT_THAT([&] { std::ignore = index.call({{"queries", queries}}); },
+              testing::ThrowsMessage<Error>(HasSubstr("NCCL failed")));
+  expect_as_run("search", {{"gallery", gallery}, {"queries", queries}},
+                {{"scores", index.call({{"queries", queries}}).read("scores")}});
+  unsetenv("STAND_IN_NCCL_FAULT");
+}
+
 TEST(Session, RefusesRanksThatDisagree) {
   if (world().team->size() == 1) GTEST_SKIP() << "needs several ranks";
   const Session session = open();

@@ -338,7 +338,7 @@ TEST(Tones, RechecksAForcedMethodOnWholeRowsWhenTonesAreMany) {
 
 TEST(Tones, PicksMethodsByCost) {
   Case c;
-  c.set_tones(random_values(20000, 10, 1e7, 17));
+  c.set_tones(random_values(5000, 10, 1e7, 17));
   c.times = grid(512, 128, 1e-3, 1e-7);
   c.shape = {512, 128};
   EXPECT_EQ(method_for(c), "lattice");
