@@ -40,6 +40,8 @@ target_link_libraries(fuzz_parsers PRIVATE test_support -fsanitize=fuzzer)
 
 add_executable(rank_tests support/allocations.cpp support/ranks_main.cpp ${rank_sources})
 target_link_libraries(rank_tests PRIVATE test_support)
+# In search's API, `Index` is a class.
+set_source_files_properties(jobs/search/index_ranks_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 function(add_rank_test label ranks backend)
   cmake_parse_arguments(PARSE_ARGV 3 test "" "THROUGH;FILTER" ENVIRONMENT)
