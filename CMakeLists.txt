@@ -7,6 +7,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
 endif()
 
 option(SHARDRUN_CUDA "Build the CUDA module if the toolkit and NCCL are found" ON)
+option(SHARDRUN_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(SHARDRUN_TESTS "Build the tests" OFF)
 option(SHARDRUN_SANITIZE "Build with ASan and UBSan, for CPUs only" OFF)
 option(SHARDRUN_WERROR "Treat compiler warnings as errors" OFF)
@@ -29,6 +30,12 @@ set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME main)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${bin_to_lib}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+if(SKBUILD)
+  # Where other wheels put Arrow and NVIDIA's libraries.
+  list(APPEND CMAKE_INSTALL_RPATH $ORIGIN/../../pyarrow $ORIGIN/../../nvidia/cu13/lib $ORIGIN/../../nvidia/nccl/lib)
+  # Python has usually loaded the system's libstdc++, which is older than this compiler's.
+  add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL)
+endif()
 
 set(MPI_CXX_SKIP_MPICXX ON CACHE BOOL "")
 find_package(MPI REQUIRED COMPONENTS CXX)
@@ -56,6 +63,7 @@ add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-semantic-interposition>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wno-psabi>")
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SHARDRUN_WERROR})
+add_link_options(LINKER:--as-needed)
 if(SHARDRUN_SANITIZE)
   add_compile_options(-Og -g1 -fsanitize=address,undefined -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_ASSERTIONS)
@@ -75,48 +83,59 @@ else()
   target_compile_options(shardrun_simd INTERFACE $<$<STREQUAL:${CMAKE_SYSTEM_PROCESSOR},aarch64>:-march=armv8-a+crypto>)
 endif()
 
+# What all the library's sources are compiled with.
+add_library(shardrun_internal INTERFACE)
+target_include_directories(shardrun_internal INTERFACE include src jobs)
+target_include_directories(shardrun_internal SYSTEM INTERFACE ${RANDOM123_INCLUDE_DIR})
+# Results are the same bits on every backend only if no compiler fuses a multiply with an add.
+set(no_fusing $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+target_compile_options(shardrun_internal INTERFACE ${no_fusing})
+target_link_libraries(shardrun_internal INTERFACE
+  fmt::fmt shardrun_simd nlohmann_json::nlohmann_json OpenMP::OpenMP_CXX)
+
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS
-  src/comm/*.cpp src/cpu/*.cpp src/io/*.cpp src/runtime/*.cpp jobs/*.cpp)
-file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp jobs/*.cu jobs/*/cuda/*.cpp)
-list(REMOVE_ITEM library_sources ${cuda_sources})
-add_library(shardrun_library SHARED ${library_sources})
-set_target_properties(shardrun_library PROPERTIES OUTPUT_NAME shardrun EXPORT_NAME shardrun)
+  src/comm/*.cpp src/io/*.cpp src/math/*.cpp src/runtime/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/(comm/mpi|io/hdf5|io/parquet)/")
+add_library(shardrun_library SHARED ${library_sources} jobs/registry.cpp)
+set_target_properties(shardrun_library PROPERTIES OUTPUT_NAME shardrun EXPORT_NAME shardrun
+  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/exports.map)
 # The headers stay C++20, because nvcc compiles them too.
 target_compile_features(shardrun_library PUBLIC cxx_std_20)
-target_include_directories(shardrun_library
-  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src jobs)
+target_include_directories(shardrun_library PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+# run.hpp includes mpi.h for its users, but only the MPI module calls MPI.
 target_include_directories(shardrun_library SYSTEM
-  PUBLIC $<BUILD_INTERFACE:${RANDOM123_INCLUDE_DIR}> PRIVATE ${FFTW_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR}
-  ${ZIP_INCLUDE_DIR} ${DEFLATE_INCLUDE_DIR} ${CSV_INCLUDE_DIR})
-target_compile_definitions(shardrun_library PRIVATE SHARDRUN_VERSION="${PROJECT_VERSION}")
-# Results are the same bits on every backend only if no compiler fuses a multiply with an add.
-target_compile_options(shardrun_library PUBLIC $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>)
+  PUBLIC "$<BUILD_INTERFACE:${RANDOM123_INCLUDE_DIR};${MPI_CXX_INCLUDE_DIRS}>"
+  PRIVATE ${FFTW_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR} ${ZIP_INCLUDE_DIR} ${DEFLATE_INCLUDE_DIR} ${CSV_INCLUDE_DIR})
+target_compile_definitions(shardrun_library PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX
+  PRIVATE SHARDRUN_VERSION="${PROJECT_VERSION}")
+target_compile_options(shardrun_library INTERFACE ${no_fusing})
 target_link_libraries(shardrun_library
-  PUBLIC MPI::MPI_CXX fmt::fmt
-  PRIVATE OpenMP::OpenMP_CXX Threads::Threads shardrun_simd nlohmann_json::nlohmann_json Eigen3::Eigen
-          ${FFTW_LIBRARY} ${XXHASH_LIBRARY} ${ZIP_LIBRARY} ${DEFLATE_LIBRARY} ${CSV_LIBRARY}
-          ZLIB::ZLIB ${CMAKE_DL_LIBS})
-target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions)
+  PUBLIC fmt::fmt INTERFACE $<INSTALL_INTERFACE:MPI::MPI_CXX>
+  PRIVATE shardrun_internal Threads::Threads ${FFTW_LIBRARY} ${XXHASH_LIBRARY}
+          ${ZIP_LIBRARY} ${DEFLATE_LIBRARY} ${CSV_LIBRARY} ZLIB::ZLIB ${CMAKE_DL_LIBS})
+target_link_options(shardrun_library PRIVATE LINKER:-Bsymbolic-functions
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/exports.map)
+# Highway includes these again for each target.
+set_source_files_properties(src/math/elementary.cpp src/math/simd.cpp src/io/half.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON)
 
-# With this pass, g++ copies every accumulator on each turn of the int8 loops.
-set_source_files_properties(jobs/search/cpu/kernels.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:GNU>:-fno-tree-pre>)
-# These need only be right within a tolerance, so they may fuse.
-# -fno-tree-ter keeps g++ from undoing the interleaving of their polynomials.
-set_source_files_properties(jobs/agents/cpu/engine.cpp jobs/tones/cpu/kernels.cpp
-  jobs/cholesky/cpu.cpp jobs/gaussian/cpu.cpp jobs/limber/cpu.cpp jobs/search/cpu/sieve.cpp PROPERTIES
-  COMPILE_OPTIONS "-ffp-contract=fast;$<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>")
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardrun)
+set(shardrun_WITH_CUDA OFF)
+if(SHARDRUN_CUDA AND NOT SHARDRUN_SANITIZE)
+  include(cmake/cuda.cmake)
+endif()
+add_subdirectory(jobs)
 
-# Highway includes these again for each target, and Eigen's settings must stay its own. In search's
-# API, `Index` is a class.
-set_source_files_properties(src/cpu/elementary.cpp src/cpu/simd.cpp src/io/half.cpp
-  jobs/gaussian/spectrum.cpp jobs/search/api.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_library(shardrun_mpi MODULE src/comm/mpi/module.cpp)
+target_include_directories(shardrun_mpi PRIVATE src)
+target_link_libraries(shardrun_mpi PRIVATE shardrun_library MPI::MPI_CXX)
+install(TARGETS shardrun_mpi DESTINATION ${CMAKE_INSTALL_LIBDIR})
 
 # Loaded only for an HDF5 file, because its libraries would slow every start.
 find_package(HDF5 1.10.5 COMPONENTS C)
 if(HDF5_FOUND)
-  add_library(shardrun_hdf5 MODULE src/hdf5/chunks.cpp src/hdf5/conventions.cpp src/hdf5/places.cpp
-    src/hdf5/reader.cpp src/hdf5/storage.cpp)
+  file(GLOB hdf5_sources CONFIGURE_DEPENDS src/io/hdf5/*.cpp)
+  add_library(shardrun_hdf5 MODULE ${hdf5_sources})
   target_compile_definitions(shardrun_hdf5 PRIVATE H5Dread_chunk_vers=1)
   target_include_directories(shardrun_hdf5 PRIVATE src)
   target_link_libraries(shardrun_hdf5 PRIVATE shardrun_library HDF5::HDF5)
@@ -132,22 +151,19 @@ target_include_directories(shardrun_command PRIVATE src)
 target_compile_definitions(shardrun_command PRIVATE CXXOPTS_NO_REGEX)
 target_link_libraries(shardrun_command PUBLIC shardrun_library PRIVATE cxxopts::cxxopts Threads::Threads)
 
-# Before 1.0, each minor release may change the binary interface.
-set_target_properties(shardrun_library shardrun_command PROPERTIES
-  SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+# Before 1.0, each minor release may change the binary interface. A wheel cannot hold the links.
+if(NOT SKBUILD)
+  set_target_properties(shardrun_library shardrun_command PROPERTIES
+    SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 
 add_executable(shardrun src/main.cpp)
 target_link_libraries(shardrun PRIVATE shardrun_command)
+add_dependencies(shardrun shardrun_mpi)
 
 add_executable(time_library EXCLUDE_FROM_ALL bench/library.cpp)
 target_include_directories(time_library PRIVATE src)
 target_link_libraries(time_library PRIVATE shardrun_command)
-
-set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/shardrun)
-set(shardrun_WITH_CUDA OFF)
-if(SHARDRUN_CUDA AND NOT SHARDRUN_SANITIZE)
-  include(cmake/cuda.cmake)
-endif()
 
 include(CMakePackageConfigHelpers)
 configure_file(cmake/shardrun-config.cmake.in shardrun-config.cmake @ONLY)
@@ -160,7 +176,12 @@ install(DIRECTORY include/shardrun TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/shardrun-config.cmake ${PROJECT_BINARY_DIR}/shardrun-config-version.cmake
   cmake/enable-cuda.cmake DESTINATION ${package_folder})
 
-include(cmake/package.cmake)
+if(SHARDRUN_PYTHON)
+  add_subdirectory(python)
+endif()
+if(NOT SKBUILD)
+  include(cmake/package.cmake)
+endif()
 
 if(SHARDRUN_TESTS)
   enable_testing()

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "cli/command_line.hpp"
-#include "io/npy_outputs.hpp"
+#include "io/numpy/npy_outputs.hpp"
 #include "runtime/stopwatch.hpp"
 #include "shardrun/buffer.hpp"
 
@@ -23,10 +23,9 @@ Array in_memory(const Array& array) {
   return Array::over(array.name(), array.dtype(), array.shape(), bytes->data(), bytes);
 }
 
-void save(const MemoryOutputs& outputs, const std::string& folder) {
+void save(const CallResults& results, const std::string& folder) {
   NpyOutputs files(folder, false);
-  for (const std::string& name : outputs.names()) {
-    const Array array = outputs.read(name);
+  for (const auto& [name, array] : results.arrays) {
     std::vector<std::byte> bytes(array.size() * array.dtype().bytes);
     array.copy_to(std::span(bytes));
     files.declare(name, array.dtype(), array.shape());
@@ -34,8 +33,8 @@ void save(const MemoryOutputs& outputs, const std::string& folder) {
   }
 }
 
-std::function<MemoryOutputs()> prepared_call(const JobSpec& spec, const Arguments& all,
-                                             const Settings& settings) {
+std::function<CallResults()> prepared_call(const JobSpec& spec, const Arguments& all,
+                                           const Settings& settings) {
   Arguments once;
   Arguments each;
   for (const Option& option : spec.options) {
@@ -64,12 +63,15 @@ double time_calls(std::vector<std::string> words) {
   std::function call = [&] {
     MemoryOutputs outputs;
     run_job(*command.spec, arguments, settings, alone, outputs);
-    return outputs;
+    CallResults results;
+    for (const std::string& name : outputs.names())
+      results.arrays.emplace_back(name, outputs.read(name));
+    return results;
   };
   if (mode == "prepared") call = prepared_call(*command.spec, arguments, settings);
   for (double& taken : seconds) {
     const Stopwatch watch;
-    const MemoryOutputs outputs = call();
+    const CallResults outputs = call();
     taken = watch.seconds();
     if (&taken == &seconds.back() && !command.out().empty()) save(outputs, command.out());
   }

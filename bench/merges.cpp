@@ -1,5 +1,6 @@
 // Prints the simulated microseconds of each kind of merge, by Team's own code, under SimGrid's
 // SMPI.
+#include <mpi.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -13,6 +14,11 @@ namespace shardrun {
 void Backoff::pause(
     bool /*is_busy*/) const {  // NOLINT(readability-convert-member-functions-to-static)
   usleep(2);
+}
+
+/// The module is part of this program.
+const Mpi& mpi() {
+  return *shardrun_mpi();
 }
 
 namespace {

@@ -26,6 +26,7 @@ list(SORT architectures COMPARE NATURAL)
 list(GET architectures 0 least_architecture)
 
 # It is shared, not a plain module, so that a user's own CUDA job can link it.
+file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp src/cuda/*.cu)
 add_library(shardrun_cuda SHARED ${cuda_sources})
 set_target_properties(shardrun_cuda PROPERTIES EXPORT_NAME cuda UNITY_BUILD OFF)
 target_compile_options(shardrun_cuda PUBLIC

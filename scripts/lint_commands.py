@@ -5,6 +5,7 @@ one file that reads them once. Their private names must therefore differ within 
 """
 
 import json
+import re
 import sys
 from collections import defaultdict
 from itertools import pairwise
@@ -37,8 +38,10 @@ def cuda_flags(words: list[str], folder: Path) -> list[str]:
 def main(source: Path, target: Path) -> None:
     groups: dict[str, list[dict[str, str]]] = defaultdict(list)
     for entry in json.loads(source.read_text()):
+        if "nanobind-static" in entry["output"]:
+            continue
         flags, output = entry["command"].split(" -o ")
-        name = Path(output.split(".dir/")[0]).name
+        name = re.sub("_job_.*", "_jobs", Path(output.split(".dir/")[0]).name)
         if entry["file"].endswith(".cu"):
             name = f"cuda/{name}{len(groups)}.cu"
         elif any(mark in Path(entry["file"]).read_text() for mark in LONE_INCLUDES):

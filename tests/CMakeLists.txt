@@ -5,7 +5,7 @@ add_library(test_support OBJECT support/command.cpp support/files.cpp support/jo
 target_include_directories(test_support PUBLIC . ../src ../jobs ../examples)
 target_compile_definitions(test_support PRIVATE
   SHARDRUN_COMMAND="$<TARGET_FILE:shardrun>" SHARDRUN_MPIRUN="${MPIEXEC_EXECUTABLE}")
-target_link_libraries(test_support PUBLIC shardrun_library shardrun_simd GTest::gmock)
+target_link_libraries(test_support PUBLIC shardrun_library shardrun_simd MPI::MPI_CXX GTest::gmock)
 # Loops in the tests need no vectorising, and compile much sooner without.
 if(NOT SHARDRUN_SANITIZE)
   target_compile_options(test_support PUBLIC -O1)
@@ -40,6 +40,7 @@ target_link_libraries(fuzz_parsers PRIVATE test_support -fsanitize=fuzzer)
 
 add_executable(rank_tests support/allocations.cpp support/ranks_main.cpp ${rank_sources})
 target_link_libraries(rank_tests PRIVATE test_support)
+add_dependencies(rank_tests shardrun_mpi)
 # In search's API, `Index` is a class.
 set_source_files_properties(jobs/search/index_ranks_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
@@ -76,6 +77,13 @@ add_test(NAME message_counts
 set_tests_properties(message_counts slurm_cluster users_files documented_commands mask_noise old_checkpoints PROPERTIES
   TIMEOUT 600 ENVIRONMENT "${mpi_environment}" SKIP_RETURN_CODE 77 COST 100
   ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:shardrun>)
+
+if(TARGET shardrun_python)
+  add_test(NAME python COMMAND ${PYTHON} -B -m pytest -q -p no:cacheprovider ${CMAKE_CURRENT_SOURCE_DIR}/python)
+  set_tests_properties(python documented_commands PROPERTIES TIMEOUT 600 COST 100
+    ENVIRONMENT "${mpi_environment};PYTHONPATH=${PROJECT_BINARY_DIR}/python"
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:$<TARGET_FILE_DIR:shardrun>)
+endif()
 
 add_test(NAME installed_example
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/installed_example ${PROJECT_BINARY_DIR} ${on_simulator})

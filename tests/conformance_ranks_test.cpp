@@ -2,9 +2,13 @@
 // A job gets here by being in the registry: its inputs come from its own generator.
 #include <gmock/gmock.h>
 
-#include "io/npy_outputs.hpp"
+#include <set>
+
+#include "io/numpy/npy_outputs.hpp"
 #include "kmeans/kmeans.hpp"
-#include "shardrun/trial.hpp"
+#include "runtime/gpu_arrays.hpp"
+#include "runtime/gpu_module.hpp"
+#include "runtime/self_test.hpp"
 #include "support/allocations.hpp"
 #include "support/files.hpp"
 #include "support/jobs.hpp"
@@ -118,6 +122,49 @@ TEST_P(Conformance, GivesTheSameBitsOnAnyRanksThreadsAndMemory) {
     expect_reference(outcome.outputs);
     for (const RankReport& rank : outcome.report.ranks)
       EXPECT_LE(rank.peak_device_memory, outcome.report.memory);
+  }
+}
+
+/// Every input is sharded, and on a GPU if there is one. The splits are uneven, and one is empty.
+TEST_P(Conformance, GivesTheSameBitsFromShardedArrays) {
+  const Session session(team, {.backend = world().backend, .threads = 2, .checks = 2});
+  const auto start_of = [&](int rank, Index rows) {
+    return team.size() > 2 && rank == 2 ? rows / team.size() / team.size()
+                                        : rows * rank * rank / team.size() / team.size();
+  };
+  const auto part_of = [&](const Array& whole, Index rows) {
+    const Range own{start_of(team.rank(), rows), start_of(team.rank() + 1, rows)};
+    Shape shape = whole.shape();
+    shape.front() = own.size();
+    std::vector<std::byte> scratch;
+    return Array::over(whole.name(), whole.dtype(), shape, whole.read(own, scratch).data()).copy();
+  };
+  const CallResults wanted = session.call(entry.job, arguments).results;
+  Arguments sharded = arguments;
+  Arguments::for_each_array(sharded, [&](const std::string& /*option*/, Array& array) {
+    const Array own = part_of(array, array.rows());
+    array =
+        session.join(world().backend == Backend::Cuda
+                         ? to_gpu(own, team.rank() % static_cast<int>(gpu_module().gpus().size()))
+                         : own);
+  });
+  const CallResults found = session.call(entry.job, sharded).results;
+
+  tolerance = team.max(tolerance);
+  const std::set<std::string> by_row{"signal", "loglik", "posterior", "logdensity", "label",
+                                     "factor", "logdet", "solution",  "theta",      "cl"};
+  ASSERT_EQ(found.arrays.size(), wanted.arrays.size());
+  for (const auto& [name, whole] : wanted.arrays) {
+    const Array array = found.read(name);
+    EXPECT_EQ(array.source().gpu_layout() != nullptr, world().backend == Backend::Cuda);
+    const bool is_own = by_row.contains(name) || GetParam().variant == "_top";
+    EXPECT_EQ(
+        first_difference(array.on_host(), is_own ? part_of(whole, whole.rows()) : whole, tolerance),
+        std::nullopt)
+        << name;
+    if (team.is_root()) {
+      EXPECT_EQ(first_difference(whole, reference.read(name), tolerance), std::nullopt) << name;
+    }
   }
 }
 

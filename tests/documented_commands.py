@@ -13,7 +13,7 @@ INTERPRETERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-e", "-o", "pi
 
 
 def main() -> int:
-    if not all(map(importlib.util.find_spec, ("numpy", "scipy", "matplotlib", "h5py"))):
+    if not all(map(importlib.util.find_spec, ("numpy", "scipy", "matplotlib", "h5py", "shardrun"))):
         print("skipped: see tests/requirements.txt")
         return 77
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"

@@ -52,9 +52,7 @@ class KMeans final : public Job {
 
   void run() override {
     const Index dims = nearest_.dims;
-    auto& centres = context_.state<double>("centres");  // A checkpoint restores it.
-    if (centres.empty()) centres = data_.values({0, nearest_.clusters * dims});
-    iterate(context_, "step", steps_, [&](Index /*step*/) {
+    const auto step = [&](Index /*number*/, std::vector<double>& centres) {
       const auto sums = rows_.sum("sums", centres, AddToCluster{nearest_});
       const auto before = centres;
       for (Index i = 0; i < std::ssize(centres); ++i) {
@@ -62,7 +60,9 @@ class KMeans final : public Job {
         if (own[dims] > 0) centres[i] = own[i % dims] / own[dims];
       }
       return centres != before;
-    });
+    };
+    const auto centres = iterate(context_, {"step", "centres"}, steps_,
+                                 data_.values({0, nearest_.clusters * dims}), step);
     rows_.map("labels", centres, nearest_);
     context_.declare("centres", kDType<double>, {nearest_.clusters, dims});
     if (context_.is_root()) context_.write<double>("centres", 0, centres);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -40,6 +41,9 @@ template <class T>
 inline constexpr DType kDType{std::is_floating_point_v<T> ? 'f' : (std::is_signed_v<T> ? 'i' : 'u'),
                               sizeof(T)};
 
+/// For `Array::strided` and `Array::on_gpu`, which read it as float32.
+inline constexpr DType kBfloat16{'B', 2};
+
 /// Calls `visit` with a value of the narrowest compute type that holds `dtype`.
 template <class Visit>
 auto with_compute_type(DType dtype, const Visit& visit) {
@@ -61,7 +65,23 @@ struct Provenance {
   std::function<Index(Index element)> line_of{};
 };
 
+/// Where elements lie in a GPU's memory.
+struct GpuLayout {
+  static constexpr std::size_t kMostAxes = 8;
+
+  const void* data = nullptr;
+  DType dtype;
+  Shape shape;
+  /// In bytes.
+  Shape strides;
+  /// The GPU's number in this process.
+  int ordinal = 0;
+  /// The cudaStream_t that writes the values. A call waits for its work so far.
+  void* stream = nullptr;
+};
+
 class Array;
+struct OwnRows;
 
 /// Where an array's elements come from, numbered in C order. Safe to call from many threads.
 class Source {
@@ -82,6 +102,10 @@ class Source {
   [[nodiscard]] virtual std::pair<const Array*, Index> origin(Index element) const {
     return {nullptr, element};
   }
+  /// Null unless the elements lie in a GPU's memory.
+  [[nodiscard]] virtual const GpuLayout* gpu_layout() const { return nullptr; }
+  /// Null unless several ranks have each brought some of the rows.
+  [[nodiscard]] virtual const OwnRows* own_rows() const { return nullptr; }
 };
 
 /// A read-only array of any size. Copies share the source, and only what is read is touched.
@@ -100,7 +124,12 @@ class Array {
 
   /// The same, with a step in bytes for each axis. Steps may be negative or zero.
   static Array strided(std::string name, DType dtype, Shape shape, Shape strides, const void* data,
-                       std::shared_ptr<const void> owner = nullptr);
+                       std::shared_ptr<const void> owner = nullptr,
+                       std::endian order = std::endian::native);
+
+  /// The same, in a GPU's memory.
+  static Array on_gpu(std::string name, GpuLayout layout,
+                      std::shared_ptr<const void> owner = nullptr);
 
   template <class T>
   static Array of(std::string name, Shape shape, std::vector<T> values) {
@@ -110,6 +139,8 @@ class Array {
 
   [[nodiscard]] const std::string& name() const { return name_; }
   [[nodiscard]] const Source& source() const { return *source_; }
+  /// False for an array that was made with no arguments.
+  [[nodiscard]] bool has_source() const { return source_ != nullptr; }
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
   [[nodiscard]] Index size() const { return element_count(shape_); }
@@ -118,6 +149,11 @@ class Array {
 
   [[nodiscard]] const Provenance& provenance() const;
   [[nodiscard]] Array with(Provenance provenance) const;
+
+  /// A contiguous copy in the host's memory, which it owns.
+  [[nodiscard]] Array copy() const;
+  /// That, if it lies on a GPU, and otherwise itself.
+  [[nodiscard]] Array on_host() const { return source_->gpu_layout() != nullptr ? copy() : *this; }
 
   /// Of this shape: each element `each` times in turn, and then all of that again as often as fits.
   [[nodiscard]] Array broadcast(Shape shape, Index each = 1) const;
@@ -237,6 +273,13 @@ class Array {
   Index row_length_ = 1;
   std::shared_ptr<const Source> source_;
   std::shared_ptr<const Provenance> provenance_;
+};
+
+/// This rank's part of a sharded array.
+struct OwnRows {
+  Array array;
+  Range rows;
+  Index all_rows = 0;
 };
 
 using NamedArrays = std::vector<std::pair<std::string, Array>>;

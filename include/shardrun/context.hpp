@@ -33,8 +33,13 @@ struct Resources {
   std::string scratch;
   /// Whether the run will have a checkpoint, which does not yet exist while a job plans.
   bool has_checkpoint = false;
-  /// Whether the job is kept for many calls, whose own options it gets only in `Job::take`.
-  bool is_kept = false;
+  /// Whether the job is prepared for many calls, whose own options it gets only in `Job::take`.
+  bool is_prepared = false;
+
+  void set_memory(Index bytes) {
+    memory = bytes;
+    if (gpu == nullptr) host_memory = bytes;
+  }
 };
 
 /// One rank's view of a run: all that the runtime lends a job.
@@ -45,7 +50,7 @@ class Context {
   [[nodiscard]] Team& team() const { return team_; }
   [[nodiscard]] bool is_root() const { return team_.is_root(); }
   [[nodiscard]] const Resources& resources() const { return resources_; }
-  [[nodiscard]] Findings& findings() { return findings_; }
+  [[nodiscard]] JobReport& report() { return report_; }
 
   /// For CUDA code. A run in which no rank calls this is reported as one on CPUs.
   [[nodiscard]] Gpu& use_gpu() const {
@@ -60,7 +65,7 @@ class Context {
 
   /// Refuses the run unless `bytes` fit under the memory cap.
   void require_memory(Index bytes, const std::string& purpose) const;
-  /// For a job that is kept: it holds so much more of the cap, which the session's other jobs do
+  /// For a prepared job: it holds so much more of the cap, which the session's other jobs do
   /// without.
   void keep_memory(Index bytes) { kept_bytes_ += bytes; }
   /// How many threads can each have `bytes_each` out of `budget`; at least one.
@@ -74,6 +79,13 @@ class Context {
   /// throw, the earliest piece's error is rethrown.
   void parallel(Range range, Index step, int workers, const std::function<void(Range, int)>& visit);
 
+  /// Notes this rank's shard of `blocks` for the report, and starts a stage whose work is `each`
+  /// for each of its indices.
+  void begin_stage(std::string name, const Blocks& blocks, Index each = 1) {
+    report_.shard = shard(blocks);
+    begin_stage(std::move(name),
+                static_cast<double>(report_.shard.size()) * static_cast<double>(each));
+  }
   /// Starts a stage of the progress bar, which `advance` fills from any thread. `work` is the whole
   /// stage's; a resumed run starts with the share that was done.
   void begin_stage(std::string name, double work);
@@ -114,6 +126,19 @@ class Context {
     run_state_.erase(name);  // This rank's restored copy.
     return state<T>("unsaved " + name);
   }
+  /// One value that the root builds up over a run, such as a count. It starts as T().
+  template <class T>
+  T& total(const std::string& name) {
+    auto& values = root_state<T>(name);
+    values.resize(1);
+    return values.front();
+  }
+  /// A choice that a run makes once: `fresh`, unless a resumed run had already made it.
+  bool choice(const std::string& name, bool fresh) {
+    auto& made = state<Index>(name);
+    made.resize(1, fresh ? 1 : 0);
+    return made.front() != 0;
+  }
   /// Makes the sweep with this name unfinished again. `iterate` does that by itself.
   void restart(const std::string& sweep) {
     finished(sweep).clear();
@@ -142,10 +167,12 @@ class Context {
     std::map<std::string, Index> begun;
     /// Within a step of `iterate`, what forgets each pass that the step has begun.
     std::optional<std::map<std::string, std::function<void()>>> forgetters;
+    /// Whether that step must not use what an earlier run had left of it.
+    bool starts_afresh = false;
   };
   PassCounts& passes() { return passes_; }
   /// Starts afresh, for another run of the same job under this cap.
-  void begin_run(Outputs& outputs, Index memory);
+  void begin_run(Outputs& outputs, Console& console, Index memory);
   [[nodiscard]] Index kept_bytes() const { return kept_bytes_; }
   [[nodiscard]] bool uses_gpu() const { return uses_gpu_; }
   RunState& run_state() { return run_state_; }
@@ -164,8 +191,8 @@ class Context {
   Team& team_;
   Resources resources_;
   Outputs* outputs_;
-  Console& console_;
-  Findings findings_;
+  Console* console_;
+  JobReport report_;
   std::string stage_;
   double work_ = 0;
   std::atomic<double> done_ = 0;

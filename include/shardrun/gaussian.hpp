@@ -25,8 +25,6 @@ struct ModelOptions {
   bool allow_singular = false;
   /// Whether to project onto a singular covariance's support, in place of giving −inf off it.
   bool ignore_off_support = false;
-  /// The scores to make, such as "label,logdensity". The default is all.
-  std::optional<std::string> outputs{};
 };
 
 /// Those that were not asked for are empty.
@@ -41,8 +39,9 @@ class Model {
  public:
   Model(const Session& session, const Array& means, const ModelOptions& options);
 
-  /// `data` is [N, D] or [D].
-  [[nodiscard]] Scores score(const Array& data) const;
+  /// `data` is [N, D] or [D]. `outputs` lists those to make, such as "label,logdensity".
+  [[nodiscard]] Scores score(const Array& data,
+                             const std::optional<std::string>& outputs = {}) const;
 
  private:
   PreparedJob job_;

@@ -10,7 +10,7 @@ namespace shardrun {
 inline JobSpec array_generator(JobSpec spec, std::function<NamedArrays(const Arguments&)> make) {
   struct Writer final : Job {
     Writer(Context& given, NamedArrays made) : context(given), arrays(std::move(made)) {
-      context.findings().method = "philox";
+      context.report().method = "philox";
     }
     void run() override {
       for (const auto& [name, array] : arrays) write_copy(context, name, array);

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "shardrun/portable.hpp"
+#include "shardrun/array.hpp"
 
 namespace shardrun {
 
@@ -31,7 +31,6 @@ class Gpu {
   virtual ~Gpu() = default;
   [[nodiscard]] virtual Index free_bytes() const = 0;
   [[nodiscard]] virtual Index peak_bytes() const = 0;
-  [[nodiscard]] virtual Index used_bytes() const = 0;
   /// `enter` makes it this thread's current GPU, as opening it does, and `leave` undoes that.
   virtual void enter() = 0;
   virtual void leave() noexcept = 0;
@@ -49,6 +48,14 @@ class GpuModule {
                                                   int threads) const = 0;
   /// Of CUDA, its driver and NCCL.
   [[nodiscard]] virtual std::string versions() const = 0;
+
+  // For arrays on any GPU, from any thread. The work is over when they return.
+  virtual void wait_for(const GpuLayout& layout) const = 0;
+  /// `dtype` is the stored type, or float32 for bfloat16.
+  virtual void download(const GpuLayout& layout, Range elements, DType dtype,
+                        std::byte* to) const = 0;
+  [[nodiscard]] virtual std::shared_ptr<void> upload(std::span<const std::byte> bytes,
+                                                     int ordinal) const = 0;
 };
 
 /// Returns true, so that it can initialise a constant.

@@ -11,6 +11,13 @@
 
 namespace shardrun {
 
+/// The outputs that have a row for each row of `input`. If that is sharded, so are they.
+struct RowOutputs {
+  Array input;
+  /// For each such output, the axis that counts the rows.
+  std::map<std::string, std::size_t> axes;
+};
+
 /// One computation on one set of inputs. Its constructor plans: it checks the shapes and options.
 class Job {
  public:
@@ -20,10 +27,16 @@ class Job {
   /// One whole computation with its merge. Nothing carries over from one call to the next.
   virtual void run() = 0;
 
-  /// For a job that is kept: takes the options of one call, which are those marked `per_call`.
-  virtual void take(const Arguments& /*arguments*/) { fail("this job cannot be kept"); }
+  /// For a prepared job: takes the options of one call, which are those marked `per_call`.
+  virtual void take(const Arguments& /*arguments*/) { fail("this job cannot be prepared"); }
   /// After that call, however it ended: nothing may read its arrays any more.
   virtual void release() noexcept {}
+  /// One such call, with its outputs on the root.
+  using Call = std::function<MemoryOutputs(const Arguments&)>;
+  /// In place of `run`, if an option that `takes_requests` is "-": answers the console's requests.
+  virtual void serve(const Call& /*call*/) { fail("this job takes no requests"); }
+
+  [[nodiscard]] virtual RowOutputs row_outputs() const { return {}; }
 
   /// On the root, after the last run: checks a sample of the outputs by plain arithmetic, in a few
   /// milliseconds. Every CUDA run does this, and so does `doctor`.
@@ -42,6 +55,11 @@ class Job {
   virtual void present(const Outputs& /*outputs*/, Table& /*table*/) const {}
 };
 
+struct OutputSpec {
+  std::string name;
+  std::string help;
+};
+
 struct JobSpec {
   std::string name;
   std::string summary;
@@ -56,6 +74,8 @@ struct JobSpec {
   std::vector<std::string> follow_up{};
   /// Raise it when the job's results or state change, so that older checkpoints are refused.
   int version = 1;
+  /// For help, and for the results in Python.
+  std::vector<OutputSpec> outputs{};
 };
 
 /// A job and the generator of its sample inputs.

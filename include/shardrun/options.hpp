@@ -55,10 +55,13 @@ struct Option {
   std::string same_as_absent{};
   /// Whether a path affects only how results are shown, so that it may change on resuming.
   bool is_only_shown = false;
-  /// Whether a kept job takes it with each call, and not once at the start.
+  /// Whether a prepared job takes it with each call, and not once at the start.
   bool is_per_call = false;
   /// Whether every rank reads all of an array, so that their copies must be equal.
   bool is_replicated = false;
+  /// Whether the job's GPU code reads an array in place if it lies there. Otherwise it is copied to
+  /// the host first.
+  bool is_read_on_gpu = false;
 };
 
 inline Option required_array(const char* name, const char* help) {
@@ -78,6 +81,11 @@ inline Option or_number(Option option) {
 
 inline Option per_call(Option option) {
   option.is_per_call = true;
+  return option;
+}
+
+inline Option read_on_gpu(Option option) {
+  option.is_read_on_gpu = true;
   return option;
 }
 
@@ -113,6 +121,17 @@ class Arguments {
   }
 
   [[nodiscard]] bool flag(const std::string& name) const { return has(name) && get<bool>(name); }
+
+  /// Calls `visit(option, array)` for each array, those among named arrays too.
+  template <class Self, class Visit>
+  static void for_each_array(Self& arguments, const Visit& visit) {
+    for (auto& [name, value] : arguments.values_) {
+      if (auto* array = std::get_if<Array>(&value)) visit(name, *array);
+      if (auto* named = std::get_if<NamedArrays>(&value)) {
+        for (auto& column : *named) visit(name, column.second);
+      }
+    }
+  }
 
   /// These arguments checked against `options`, typed by their kinds, with defaults filled in.
   [[nodiscard]] Arguments resolve(const std::vector<Option>& options, int threads = 1) const;

@@ -38,10 +38,6 @@ class MemoryOutputs final : public Outputs {
   void write(const std::string& name, Index byte_offset, std::span<const std::byte> bytes) override;
   std::byte* room_for(const std::string& name, Range bytes) override;
   [[nodiscard]] Array read(const std::string& name) const override;
-  /// An empty array if there is none of that name.
-  [[nodiscard]] Array read_if_present(const std::string& name) const {
-    return arrays_.contains(name) ? read(name) : Array();
-  }
   [[nodiscard]] std::vector<std::string> names() const;
 
  private:

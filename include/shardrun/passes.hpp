@@ -1,4 +1,5 @@
-// The passes with a result of fixed size. All are collective. `collect.hpp` has the third kind.
+// The passes with a result of fixed size. All are collective. `collect.hpp` and `select.hpp` have
+// the others.
 #pragma once
 
 #include <algorithm>
@@ -12,18 +13,18 @@
 
 namespace shardrun {
 
+namespace detail {
+void write_through_root(Context& context, const std::string& name, Index offset,
+                        std::span<const std::byte> bytes);
+}
+
 /// Writes each rank's `values` from its own element `first`, through the root if need be.
 template <class T>
 void write_together(Context& context, const std::string& name, Index first,
                     std::span<const T> values) {
-  Team& team = context.team();
-  if (context.outputs_shared() || team.is_root()) context.write(name, first, values);
-  if (context.outputs_shared()) return;
-  const auto firsts = team.gather<Index>({&first, 1});
-  if (!team.is_root()) return static_cast<void>(team.transfer(values, 0, Team::kNobody));
-  // One sender at a time, so that the root never holds ranks × values.
-  for (int sender = 1; sender < team.size(); ++sender)
-    context.write<T>(name, firsts[sender].front(), team.transfer<T>({}, Team::kNobody, sender));
+  if (context.outputs_shared() || context.team().size() == 1)
+    return context.write(name, first, values);
+  detail::write_through_root(context, name, first * kBytes<T>, std::as_bytes(values));
 }
 
 /// For a map with several outputs: calls `step` on each `window` of this rank's indices, as often
@@ -54,15 +55,25 @@ void map(Context& context, const Blocks& blocks, const std::string& name, Index 
   });
 }
 
-/// For a map whose result stays in the root's memory: calls `take(index, value)` there, for each
-/// rank's `values` from its own index `first`.
+/// Calls `take(index, value)` on every rank, for each rank's `values` from its own index `first`.
 template <class T, class Take>
-void gather_into(Context& context, Index first, std::span<const T> values, const Take& take) {
-  const auto firsts = context.team().gather<Index>({&first, 1});
-  const auto all = context.team().gather(values);
+void all_gather_into(Context& context, Index first, std::span<const T> values, const Take& take) {
+  const auto firsts = context.team().all_gather<Index>({&first, 1});
+  const auto all = context.team().all_gather(values);
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     for (Index i = 0; i < std::ssize(all[rank]); ++i) take(firsts[rank].front() + i, all[rank][i]);
   }
+}
+
+/// A map whose result stays in memory, on every rank. `update(slice, values)` must bring in what
+/// all ranks have worked out, as `all_gather_into` does.
+template <class T, class Update>
+std::vector<T> map_in_memory(Context& context, const PassNames& names, const Blocks& blocks,
+                             const std::vector<T>& initial, const Update& update) {
+  auto& values = pass_state<T>(context, names.result, Holder::All);
+  if (values.empty()) values = initial;
+  sweep(context, names.pass, blocks, [&](Range slice) { update(slice, values); });
+  return values;
 }
 
 /// Writes `array` as the output `name`, in its own type and shape.
@@ -76,6 +87,19 @@ std::vector<T> fold_exact(Context& context, std::vector<T> partial, Combine&& co
   context.team().reduce(partial, combine);
   if (!context.is_root()) partial.clear();
   return partial;
+}
+
+/// Such a fold, for one that is long enough to need resuming. `evaluate(slice)` gives all ranks'
+/// result on the root, as `fold_exact` does.
+template <class T, class Evaluate, class Combine>
+std::span<const T> fold_slices(Context& context, const PassNames& names, const Blocks& blocks,
+                               const Evaluate& evaluate, const Combine& combine) {
+  auto& total = pass_state<T>(context, names.result, Holder::Root);
+  sweep(context, names.pass, blocks, [&](Range slice) {
+    std::vector<T> part = evaluate(slice);
+    total.empty() ? total.swap(part) : combine(total, part);
+  });
+  return total;
 }
 
 /// The sum of each rank's whole number on the root, and 0 elsewhere.

@@ -10,7 +10,7 @@
 namespace shardrun {
 
 /// What a job tells the report.
-struct Findings {
+struct JobReport {
   std::string method;
   /// The indices that this rank owns.
   Range shard;
@@ -37,10 +37,11 @@ struct RankReport {
   std::string host;
   std::string device;
   int threads = 1;
+  /// 0 after `Session::call`, which does not measure it.
   Index peak_memory = 0;
   Index peak_device_memory = 0;
   Seconds seconds;
-  Findings findings;
+  JobReport job_report;
   /// Whether it shares its cores or its GPU with another rank.
   bool is_oversubscribed = false;
 };

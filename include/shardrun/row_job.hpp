@@ -40,8 +40,8 @@ class RowJob final : public Job {
       }
     }
     context.require_memory(4 * kBlockRows * kRowBytes, "one block of rows");
-    context.findings().method = "map";
-    context.findings().shard = context.shard(blocks_);
+    context.report().method = "map";
+    context.report().shard = context.shard(blocks_);
   }
 
   void run() override {

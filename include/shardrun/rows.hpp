@@ -26,8 +26,8 @@ class Rows {
         width_ * kBytes<T> + 16 + ceil_div(lanes * kLaneBytes, blocks_.block_length);
     context.require_memory(4 * row_bytes * blocks_.block_length, "one block of rows");
     window_ = context.window_length(blocks_, row_bytes);
-    context.findings().method = "rows";
-    context.findings().shard = shard_ = context.shard(blocks_);
+    context.report().method = "rows";
+    context.report().shard = shard_ = context.shard(blocks_);
   }
 
   /// Call it from `Job::prepare`. It refuses NaN and infinity.

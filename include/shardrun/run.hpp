@@ -1,4 +1,7 @@
+// One run of a job, for a program that uses MPI itself.
 #pragma once
+
+#include <mpi.h>
 
 #include <string>
 
@@ -15,7 +18,5 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
 
 /// Removes a checkpoint, once its results are safe. Other files in its folder stay.
 void remove_checkpoint(const std::string& folder);
-
-const char* version();
 
 }  // namespace shardrun

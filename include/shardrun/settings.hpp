@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "shardrun/portable.hpp"
@@ -29,6 +30,9 @@ struct Settings {
   bool finds_tolerance = false;
   /// Samples of the result to check by plain arithmetic. A run on GPUs always checks some.
   Index checks = 0;
+  /// The GPU to use, by its number in this process. By default a host's GPUs are dealt to its
+  /// ranks.
+  std::optional<int> gpu{};
 };
 
 }  // namespace shardrun

@@ -36,6 +36,45 @@ void sweep(Context& context, const std::string& name, const Blocks& blocks,
 void iterate(Context& context, const std::string& name, Index count,
              const std::function<bool(Index)>& step, Index stride = 1);
 
+/// What a checkpoint calls a pass, and the result that it builds up.
+struct PassNames {
+  std::string pass;
+  std::string result;
+};
+
+enum class Holder : std::uint8_t { Root, All };
+
+namespace detail {
+/// The name under which a checkpoint holds this use of `name`.
+std::string next_use(Context& context, const std::string& name);
+void forget_after_step(Context& context, const std::string& key, std::function<void()> forget);
+}  // namespace detail
+
+/// `Context::state` for one use of a pass. Within a step of a loop, it is emptied after the step.
+template <class T>
+std::vector<T>& pass_state(Context& context, const std::string& name, Holder holder) {
+  const std::string key = detail::next_use(context, name);
+  auto& state = holder == Holder::Root ? context.root_state<T>(key) : context.state<T>(key);
+  detail::forget_after_step(context, key, [&state] { state.clear(); });
+  return state;
+}
+
+/// `iterate` for a loop that carries values, on every rank: `step(number, values)` changes them
+/// after its last pass. Returns them as the last step left them.
+template <class T, class Step>
+std::vector<T> iterate(Context& context, const PassNames& names, Index count,
+                       const std::vector<T>& initial, const Step& step) {
+  auto& values = pass_state<T>(context, names.result, Holder::All);
+  if (values.empty()) values = initial;
+  iterate(context, names.pass, count, [&](Index number) { return step(number, values); });
+  return values;
+}
+
+/// `iterate` over [0, `length`) in even batches of at most `most`. No two have the same `number`. A
+/// resumed run goes on with the batch that was under way, unless that is now too long.
+void iterate_batches(Context& context, const std::string& name, Index length, Index most,
+                     const std::function<void(Range batch, Index number)>& step);
+
 /// Collective: calls `step` on pieces of `range`, as often on every rank; the last may be empty.
 void in_rounds(Context& context, Range range, Index length, const std::function<void(Range)>& step);
 

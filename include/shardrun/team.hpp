@@ -1,7 +1,5 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
@@ -9,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <vector>
 
 #include "shardrun/error.hpp"
@@ -16,6 +15,7 @@
 namespace shardrun {
 
 class Channel;
+class Transport;
 
 /// The ranks of one run. Every rank calls each collective, in the same order, from one thread.
 ///
@@ -25,8 +25,15 @@ class Team {
  public:
   static constexpr int kNobody = -1;
 
-  /// With MPI_COMM_NULL the team is this process alone, and MPI need not be initialised.
-  explicit Team(MPI_Comm communicator = MPI_COMM_NULL);
+  /// This process alone, without MPI.
+  Team();
+  /// Collective, on an MPI_Comm. It is a template only so that this header needs no mpi.h.
+  template <class Communicator>
+    requires std::is_scalar_v<Communicator>
+  explicit Team(Communicator communicator) : Team(std::as_bytes(std::span(&communicator, 1))) {}
+  /// The same, from the bytes of an MPI_Comm, as another language has them.
+  explicit Team(std::span<const std::byte> communicator);
+  explicit Team(std::unique_ptr<Transport> transport);
   ~Team();
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
@@ -120,6 +127,9 @@ class Team {
     reduce(partial, combine);
     broadcast(partial);
   }
+
+  /// Collective, for the runtime: a transport among the first `count` ranks, apart from the team's.
+  std::unique_ptr<Transport> split(int count);
 
  private:
   using Allocate = std::function<std::span<std::byte>(std::size_t bytes)>;

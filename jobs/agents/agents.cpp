@@ -29,6 +29,7 @@ class Agents final : public Job {
  public:
   Agents(Context& context, const Arguments& arguments)
       : context_(context),
+        given_(arguments.get<Array>("theta")),
         inputs_(context, arguments),
         count_(std::ssize(inputs_.theta)),
         padded_(round_up(count_, kGroup)),
@@ -49,37 +50,39 @@ class Agents final : public Job {
                 probability == 1,
                 count_,
                 inputs_.always.data()};
-    context.findings().method = "all pairs";
-    context.findings().shard = context.shard(blocks_);
-    context.findings().inputs = {
+    context.report().method = "all pairs";
+    context.report().inputs = {
         fmt::format("agents: {}, of which {} update", count_, blocks_.length)};
     engine_ =
         make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_agents_cuda_engine), context);
   }
 
   void run() override {
-    auto& theta = context_.state<double>("theta");
-    auto& next = context_.state<double>("next");
-    if (theta.empty()) theta = next = inputs_.theta;
     context_.declare("theta", kDType<double>, {count_});
     context_.declare("order", kDType<double>, {steps_ + 1});
     if (keeps_history_) context_.declare("history", kDType<double>, {steps_ + 1, count_});
-    context_.begin_stage("agents", static_cast<double>(steps_ * context_.shard(blocks_).size()));
+    context_.begin_stage("agents", blocks_, steps_);
 
-    iterate(context_, "step", steps_, [&](Index step) {
+    const auto update = [&](Range slice, std::vector<double>& next) {
+      engine_->update(inputs_.updaters, slice, next);
+    };
+    const auto take_step = [&](Index step, std::vector<double>& theta) {
       const Population population = survey(theta);
       record(step, theta, population);
       network_.step = static_cast<std::uint32_t>(first_step_ + step);
       if (step + 1 == steps_ && context_.is_root()) before_last_ = theta;
       engine_->begin_step(network_, population);
-      if (blocks_.length == 0) return true;
-      sweep(context_, "updates", blocks_,
-            [&](Range slice) { engine_->update(inputs_.updaters, slice, next); });
-      theta = next;
+      if (blocks_.length > 0)
+        theta = map_in_memory(context_, {"updates", "next"}, blocks_, theta, update);
       return true;
-    });
+    };
+    const auto theta = iterate(context_, {"step", "theta"}, steps_, inputs_.theta, take_step);
     record(steps_, theta, survey(theta));
     if (context_.is_root()) context_.write<double>("theta", 0, theta);
+  }
+
+  [[nodiscard]] RowOutputs row_outputs() const override {
+    return {given_, {{"theta", 0}, {"history", 1}}};
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {
@@ -144,6 +147,7 @@ class Agents final : public Job {
   }
 
   Context& context_;
+  Array given_;
   Inputs inputs_;
   Index count_;
   Index padded_;
@@ -176,28 +180,38 @@ NamedArrays make_inputs(const Arguments& arguments) {
 
 JobSpec job_spec() {
   return {
-      "agents",
-      "Opinion dynamics: each agent takes a weighted circular mean of a random set of others",
-      {"mpirun -n 2 shardrun agents --theta theta.npy --confidence c.npy --steps 100 --out run"},
-      {
-          required_array("theta", "The angles in radians, [N]"),
-          or_number(required_array(
-              "confidence", "C, at most 1: a number or [N]; a weight is exp(-distance / (1 - C))")),
-          {"always", Kind::Array, "ARRAY", "A mask [N] of the agents that everyone is linked to"},
-          {"update", Kind::Array, "ARRAY", "The indices of the agents that update (default: all)"},
-          {"index-base", Kind::Choice, "0|1", "What --update calls the first agent"},
-          {"probability", Kind::Real, "P", "Of each link, drawn afresh at each step", "0.5"},
-          count_option("steps", "Steps to take", "1", 0, kMostSteps),
-          count_option("first-step", "Continue an earlier run's draws from this step", "0", 0,
-                       kMostSteps),
-          {"seed", Kind::Integer, "S", "For the links", "0"},
-          {"distance", Kind::Choice, "absolute|circular", "circular goes the shorter way round",
-           "absolute"},
-          {"history", Kind::Flag, "", "Also write the angles after every step"},
-      },
-      [](Context& context, const Arguments& arguments) {
-        return std::make_unique<Agents>(context, arguments);
-      }};
+      .name = "agents",
+      .summary =
+          "Opinion dynamics: each agent takes a weighted circular mean of a random set of others",
+      .examples = {"mpirun -n 2 shardrun agents --theta theta.npy --confidence c.npy --steps 100 "
+                   "--out run"},
+      .options =
+          {
+              required_array("theta", "The angles in radians, [N]"),
+              or_number(required_array(
+                  "confidence",
+                  "C, at most 1: a number or [N]; a weight is exp(-distance / (1 - C))")),
+              {"always", Kind::Array, "ARRAY",
+               "A mask [N] of the agents that everyone is linked to"},
+              {"update", Kind::Array, "ARRAY",
+               "The indices of the agents that update (default: all)"},
+              {"index-base", Kind::Choice, "0|1", "What --update calls the first agent"},
+              {"probability", Kind::Real, "P", "Of each link, drawn afresh at each step", "0.5"},
+              count_option("steps", "Steps to take", "1", 0, kMostSteps),
+              count_option("first-step", "Continue an earlier run's draws from this step", "0", 0,
+                           kMostSteps),
+              {"seed", Kind::Integer, "S", "For the links", "0"},
+              {"distance", Kind::Choice, "absolute|circular", "circular goes the shorter way round",
+               "absolute"},
+              {"history", Kind::Flag, "", "Also write the angles after every step"},
+          },
+      .plan =
+          [](Context& context, const Arguments& arguments) {
+            return std::make_unique<Agents>(context, arguments);
+          },
+      .outputs = {{"theta", "The last angles, [N]"},
+                  {"order", "The order parameter at the start and after each step"},
+                  {"history", "If asked for: the angles at the start and after each step"}}};
 }
 
 JobSpec generator_spec() {

@@ -42,11 +42,9 @@ class Bincount final : public Job {
     if (least_bins_ > problem_.most_bins)
       refuse("--minlength is past --max-bins {}; raise that too", problem_.most_bins);
 
-    context.findings().method = kIsWeighted ? "fixed point" : "counts";
-    context.findings().shard = context.shard(problem_.blocks());
-    context.findings().inputs = {fmt::format("values: {} {} from {}", problem_.values.size(),
-                                             problem_.values.dtype().name(),
-                                             problem_.values.name())};
+    context.report().method = kIsWeighted ? "fixed point" : "counts";
+    context.report().inputs = {fmt::format("values: {} {} from {}", problem_.values.size(),
+                                           problem_.values.dtype().name(), problem_.values.name())};
     if constexpr (kIsWeighted) {
       engine_ = make_engine(make_cpu_engine<Bin>, SHARDRUN_GPU_ENTRY(shardrun_bincount_cuda_sums),
                             context, problem_);
@@ -57,25 +55,25 @@ class Bincount final : public Job {
   }
 
   void run() override {
-    auto& table = context_.root_state<Bin>("table");
-    context_.begin_stage("bincount", static_cast<double>(context_.findings().shard.size()));
-    sweep(context_, "rows", problem_.blocks(), [&](Range rows) {
-      auto part = engine_->count(rows);
-      table.empty() ? table.swap(part) : add_tables(table, part);
-    });
+    context_.begin_stage("bincount", problem_.blocks());
+    const auto table = fold_slices<Bin>(
+        context_, {"rows", "table"}, problem_.blocks(),
+        [&](Range rows) { return engine_->count(rows); }, add_tables<Bin>);
     if (context_.is_root()) write(table);
   }
 
   void check_shard(Sample& sample) override {
-    const Index length = problem_.blocks().block_length;
-    const Range rows = sample.pick(context_.findings().shard, length);
+    const Range rows =
+        sample.pick(context_.shard(problem_.blocks()), problem_.blocks().block_length);
     const std::vector<Bin> table = engine_->count(rows);
     std::map<Index, Bin> plain;
     for (const auto& theirs : context_.team().gather<Range>({&rows, 1})) {
-      for (Index row = theirs.front().begin; row < theirs.front().end; ++row) {
-        Bin& bin = plain[static_cast<Index>(problem_.values.value(row))];
+      const auto values = problem_.values.values(theirs.front());
+      const auto weights = kIsWeighted ? problem_.weights->values(theirs.front()) : values;
+      for (std::size_t i = 0; i < values.size(); ++i) {
+        Bin& bin = plain[static_cast<Index>(values[i])];
         if constexpr (kIsWeighted) {
-          bin += WeightSum::of(problem_.weights->value(row));
+          bin += WeightSum::of(weights[i]);
         } else {
           ++bin;
         }
@@ -101,7 +99,7 @@ class Bincount final : public Job {
     }
   }
 
-  void write(const std::vector<Bin>& table) {
+  void write(std::span<const Bin> table) {
     const Index length = std::max(std::ssize(table), least_bins_);
     context_.declare("counts", kDType<Count>, {length});
     std::vector<Count> counts;
@@ -162,21 +160,25 @@ void Problem::refuse_rows(Range rows) const {
 }
 
 JobSpec job_spec() {
-  return {"bincount",
-          "Count how often each whole number occurs, or add up its weights",
-          {"mpirun -n 2 shardrun bincount --values labels.npy --minlength 1000 --out counted"},
-          {
-              required_array("values", "Whole numbers from 0, [N]"),
-              or_number({"weights", Kind::Array, "ARRAY", "Add these in place of 1, [N]"}),
-              count_option("minlength", "The least number of bins", "0", 0, kMostBins),
-              count_option("max-bins", "Refuse a value that would need more bins", "268435456", 1,
-                           kMostBins),
-          },
-          [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
+  return {.name = "bincount",
+          .summary = "Count how often each whole number occurs, or add up its weights",
+          .examples =
+              {"mpirun -n 2 shardrun bincount --values labels.npy --minlength 1000 --out counted"},
+          .options =
+              {
+                  read_on_gpu(required_array("values", "Whole numbers from 0, [N]")),
+                  read_on_gpu(
+                      or_number({"weights", Kind::Array, "ARRAY", "Add these in place of 1, [N]"})),
+                  count_option("minlength", "The least number of bins", "0", 0, kMostBins),
+                  count_option("max-bins", "Refuse a value that would need more bins", "268435456",
+                               1, kMostBins),
+              },
+          .plan = [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
             if (arguments.has("weights"))
               return std::make_unique<Bincount<WeightSum>>(context, arguments);
             return std::make_unique<Bincount<Index>>(context, arguments);
-          }};
+          },
+          .outputs = {{"counts", "Each bin's count, or the sum of its weights"}}};
 }
 
 JobSpec generator_spec() {

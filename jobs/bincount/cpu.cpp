@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "bincount/problem.hpp"
+#include "math/simd.hpp"
 #include "shardrun/buffer.hpp"
 #include "shardrun/passes.hpp"
-#include "shardrun/simd.hpp"
 
 namespace shardrun::bincount {
 namespace {

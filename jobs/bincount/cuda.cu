@@ -207,7 +207,7 @@ class CudaEngine final : public Engine<Bin> {
     if (bins == 0) return {};
     make_room(bins);
     const DeviceArray<Bin> received(device_, context_.team().size() > 1 ? bins : 0);
-    device_.for_tree_rounds([&](int to, int from) {
+    device_.for_tree_rounds(bins * kBytes<Bin>, [&](int to, int from) {
       device_.exchange(table_.bytes().first(bins * sizeof(Bin)), to, received.bytes(), from);
       if (from != Team::kNobody) add_table(device_, received.data(), bins, table_.data());
     });

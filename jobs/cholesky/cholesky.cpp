@@ -82,12 +82,11 @@ class Cholesky final : public Job {
              format_shape(shape));
     batch_shape_.assign(shape.begin(), shape.end() - 2);
     sizes_ = {element_count(batch_shape_), shape.back()};
-    context.findings().inputs = {fmt::format("matrices: {0} of {1} × {1} from {2}", sizes_.count,
-                                             sizes_.dims, matrices_.name())};
+    context.report().inputs = {fmt::format("matrices: {0} of {1} × {1} from {2}", sizes_.count,
+                                           sizes_.dims, matrices_.name())};
     if (arguments.has("rhs")) take_rhs(arguments.get<Array>("rhs"));
     factoriser_ = make_factoriser(context, sizes_);
-    context.findings().method = factoriser_->method();
-    context.findings().shard = context.shard(factoriser_->blocks());
+    context.report().method = factoriser_->method();
 
     const int threads = context.resources().threads;
     window_ =
@@ -102,7 +101,7 @@ class Cholesky final : public Job {
     context_.declare("factor", kDType<Out>, matrices_.shape());
     context_.declare("logdet", kDType<double>, batch_shape_);
     if (rhs_) context_.declare("solution", kDType<Out>, rhs_->shape());
-    context_.begin_stage("cholesky", static_cast<double>(context_.findings().shard.size()));
+    context_.begin_stage("cholesky", factoriser_->blocks());
     map_windows(context_, "matrices", factoriser_->blocks(), window_, [&](Range own) {
       factors_.open(context_, own);
       solutions_.open(context_, own);
@@ -126,6 +125,11 @@ class Cholesky final : public Job {
       write_together<double>(context_, "logdet", own.begin, logdets);
       if (rhs_) solutions_.write(context_);
     });
+  }
+
+  [[nodiscard]] RowOutputs row_outputs() const override {
+    if (batch_shape_.empty()) return {};
+    return {matrices_, {{"factor", 0}, {"logdet", 0}, {"solution", 0}}};
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {
@@ -178,7 +182,7 @@ class Cholesky final : public Job {
              given.name(), format_shape(given.shape()), format_shape(leading));
     }
     sizes_.columns = rhs_->shape().size() == leading.size() ? 1 : rhs_->shape().back();
-    context_.findings().inputs.push_back(
+    context_.report().inputs.push_back(
         fmt::format("rhs: {} for each matrix from {}", sizes_.columns, given.name()));
   }
 
@@ -245,24 +249,29 @@ NamedArrays make_inputs(const Arguments& arguments) {
 }  // namespace
 
 JobSpec job_spec() {
-  return {"cholesky",
-          "Factorise a batch of symmetric positive definite matrices, and solve with them",
-          {"mpirun -n 2 shardrun cholesky --matrices kernels.npy --rhs y.npy --out solved"},
+  return {
+      .name = "cholesky",
+      .summary = "Factorise a batch of symmetric positive definite matrices, and solve with them",
+      .examples = {"mpirun -n 2 shardrun cholesky --matrices kernels.npy --rhs y.npy --out solved"},
+      .options =
           {
               required_array("matrices", "[B, D, D], with any leading axes, or one [D, D]"),
               {"rhs", Kind::Array, "ARRAY",
                "Right-hand sides: [B, D] or [B, D, M]; for one matrix, [D] or [D, M]"},
           },
-          [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
-            const auto is_narrow = [&](const char* name) {
-              if (!arguments.has(name)) return true;
-              const DType dtype = arguments.get<Array>(name).dtype();
-              return dtype.kind == 'f' && dtype.fits_float();
-            };
-            if (is_narrow("matrices") && is_narrow("rhs"))
-              return std::make_unique<Cholesky<float>>(context, arguments);
-            return std::make_unique<Cholesky<double>>(context, arguments);
-          }};
+      .plan = [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
+        const auto is_narrow = [&](const char* name) {
+          if (!arguments.has(name)) return true;
+          const DType dtype = arguments.get<Array>(name).dtype();
+          return dtype.kind == 'f' && dtype.fits_float();
+        };
+        if (is_narrow("matrices") && is_narrow("rhs"))
+          return std::make_unique<Cholesky<float>>(context, arguments);
+        return std::make_unique<Cholesky<double>>(context, arguments);
+      },
+      .outputs = {{"factor", "The lower triangular factors"},
+                  {"logdet", "The logarithms of the determinants"},
+                  {"solution", "For the right-hand sides, in their shape"}}};
 }
 
 JobSpec generator_spec() {

@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "cholesky/factoriser.hpp"
+#include "math/tile.hpp"
 #include "shardrun/buffer.hpp"
-#include "shardrun/tile.hpp"
 
 namespace shardrun::cholesky {
 namespace {
@@ -106,7 +106,7 @@ struct Kernels {
   }
 
   /// Finishes the squares `rows` of a panel that lies right of them.
-  void substitute(Range rows, double* panel) const {
+  void trsm(Range rows, double* panel) const {
     for (Index row = rows.begin; row < rows.end; ++row) {
       update({rows.begin, row}, row, panel);
       divide<false>(row, panel + row * kSquare);
@@ -123,7 +123,7 @@ struct Kernels {
     }
   }
 
-  void substitute_back(double* panel) const {
+  void trsm_backward(double* panel) const {
     for (Index row = u.count - 1; row >= 0; --row) {
       divide<true>(row, panel + row * kSquare);
       for (Index above = 0; above < row; ++above) {
@@ -152,8 +152,8 @@ struct Kernels {
                      double* solution) const {
     const Index width = std::min(kPanel, sizes.columns - first);
     fill_panel(rhs + first, sizes.columns, u.dims, width, u.count * kPanel, panel);
-    substitute({0, u.count}, panel);
-    if (!sizes.stops_halfway) substitute_back(panel);
+    trsm({0, u.count}, panel);
+    if (!sizes.stops_halfway) trsm_backward(panel);
     for (Index i = 0; i < u.dims; ++i) {
       for (Index j = 0; j < kPanel; ++j) {
         if (j < width) solution[i * sizes.columns + first + j] = panel[i * kPanel + j];
@@ -225,7 +225,7 @@ class CpuFactoriser final : public Factoriser {
       spread(rows, kDepth,
              [](const auto& kernels, Range all, int /*worker*/) { kernels.factor_block(all); });
       each({rows.end, panels_}, 4, [&](const auto& kernels, Index panel, int /*worker*/) {
-        kernels.substitute(rows, kernels.u.square(0, panel));
+        kernels.trsm(rows, kernels.u.square(0, panel));
       });
       // From the right, so that the longest pieces come first.
       spread({0, panels_ - rows.end}, kGroup,

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "gaussian/spectrum.hpp"
+#include "math/tile.hpp"
 #include "shardrun/check.hpp"
-#include "shardrun/tile.hpp"
 
 namespace shardrun::cholesky {
 namespace {

@@ -6,8 +6,8 @@
 #include <tuple>
 
 #include "filter/problem.hpp"
+#include "math/simd.hpp"
 #include "shardrun/buffer.hpp"
-#include "shardrun/simd.hpp"
 
 namespace shardrun::filter {
 namespace {

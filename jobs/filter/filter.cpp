@@ -1,5 +1,12 @@
-// The job's options and flow. One pass counts the kept rows of each block, which tells every rank
-// where its own go; a second copies them there.
+// The rows of a table that meet every condition, in their order.
+//
+// Each condition becomes an interval in its column's own type, so no comparison rounds. The rows
+// are tested a block at a time into a bit mask, which the conditions narrow one after another.
+//
+// A kept row's place depends on how many were kept before it, on any rank. So a first pass only
+// counts each block's kept rows, and the ranks exchange those counts. Their running sum tells
+// every block where its rows go. A second pass then copies them there, for all columns at once, and
+// needs no further messages.
 #include "registry.hpp"
 
 #include <algorithm>
@@ -53,15 +60,14 @@ class Filter final : public Job {
         context.window_length(problem_.blocks, row_bytes + (on_gpu ? 0 : kScratchBytes));
     for (const DType dtype : types_) buffers_.emplace_back(problem_.window * dtype.bytes);
 
-    context.findings().method = "count and gather";
-    context.findings().shard = context.shard(problem_.blocks);
+    context.report().method = "count and gather";
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_filter_cuda_engine), context,
                           problem_);
   }
 
   void run() override {
-    context_.begin_stage("filter", 2 * static_cast<double>(context_.findings().shard.size()));
-    const auto& counts = count_kept();
+    context_.begin_stage("filter", problem_.blocks, 2);
+    const auto counts = count_kept();
     std::vector<Index> starts(counts.size() + 1);
     std::inclusive_scan(counts.begin(), counts.end(), starts.begin() + 1, std::plus(), Index{0});
     for (std::size_t c = 0; c < names_.size(); ++c)
@@ -82,7 +88,7 @@ class Filter final : public Job {
       }
       context_.advance(static_cast<double>(rows.size()));
     });
-    context_.findings().notes = {
+    context_.report().notes = {
         fmt::format("kept {} of {} rows", starts.back(), problem_.blocks.length)};
   }
 
@@ -136,8 +142,8 @@ class Filter final : public Job {
             name, given.as_column_beside(problem_.columns.empty() ? given : problem_.column(0)));
         names_.push_back(name);
         types_.push_back(given.dtype());
-        context_.findings().inputs.push_back(fmt::format("{}: {} {} from {}", name, given.size(),
-                                                         given.dtype().name(), given.name()));
+        context_.report().inputs.push_back(fmt::format("{}: {} {} from {}", name, given.size(),
+                                                       given.dtype().name(), given.name()));
       }
     }
     if (names_.empty()) refuse("give --column NAME=ARRAY, or --table FILE");
@@ -151,18 +157,16 @@ class Filter final : public Job {
   }
 
   /// Every block's count, on every rank.
-  const std::vector<std::int32_t>& count_kept() {
-    auto& counts = context_.state<std::int32_t>("counts");
-    counts.resize(problem_.blocks.count());
-    sweep(context_, "count", problem_.blocks, [&](Range slice) {
+  std::vector<std::int32_t> count_kept() {
+    const auto count = [&](Range slice, std::vector<std::int32_t>& counts) {
       const Range blocks = blocks_of(slice);
-      engine_->count(slice, std::span(counts).subspan(blocks.begin, blocks.size()));
-      gather_into<std::int32_t>(context_, blocks.begin,
-                                std::span(counts).subspan(blocks.begin, blocks.size()),
-                                [&](Index block, std::int32_t count) { counts[block] = count; });
-    });
-    context_.team().broadcast(counts);
-    return counts;
+      const auto own = std::span(counts).subspan(blocks.begin, blocks.size());
+      engine_->count(slice, own);
+      all_gather_into<std::int32_t>(context_, blocks.begin, own,
+                                    [&](Index block, std::int32_t kept) { counts[block] = kept; });
+    };
+    return map_in_memory(context_, {"count", "counts"}, problem_.blocks,
+                         std::vector<std::int32_t>(problem_.blocks.count()), count);
   }
 
   Context& context_;
@@ -189,24 +193,33 @@ NamedArrays make_inputs(const Arguments& arguments) {
 }  // namespace
 
 JobSpec job_spec() {
-  return {"filter",
-          "Keep, in order, the rows of a table that meet every condition",
+  return {
+      .name = "filter",
+      .summary = "Keep, in order, the rows of a table that meet every condition",
+      .examples =
           {"shardrun filter --table edges.csv --where 'layer==3' --out layer3",
            "mpirun -n 2 shardrun filter --column id=id.npy --column w=w.npy --where 'w>0.5' --out "
            "heavy"},
+      .options =
           {
-              {"column", Kind::NamedArrays, "NAME=ARRAY", "A column, [N]; repeat it for each"},
-              {"table", Kind::Table, "FILE",
-               "Take every column of a text file with a header, or every array of a container"},
+              read_on_gpu(
+                  {"column", Kind::NamedArrays, "NAME=ARRAY", "A column, [N]; repeat it for each"}),
+              read_on_gpu({"table", Kind::Table, "FILE",
+                           "Take every column of a text file with a header, or every array of a "
+                           "container"}),
               {.name = "where",
                .kind = Kind::Texts,
                .value = "CONDITION",
                .help = "A column, one of == != < <= > >=, and a number; repeat it for each",
                .required = true},
           },
+      .plan =
           [](Context& context, const Arguments& arguments) {
             return std::make_unique<Filter>(context, arguments);
-          }};
+          },
+      .outputs = {
+          {"rows",
+           "The numbers of the kept rows; each column is an output too, under its own name"}}};
 }
 
 JobSpec generator_spec() {

@@ -11,7 +11,6 @@ Arguments arguments_for(const Array& means, const ModelOptions& options) {
   arguments.set_if("variances", options.variances);
   arguments.set_if("weights", options.weights);
   arguments.set_if("scale", options.scale);
-  arguments.set_if("outputs", options.outputs);
   if (options.precision)
     arguments.set("precision", options.precision == Precision::Single ? "single" : "double");
   if (options.ignore_off_support) arguments.set("off-support", "ignore");
@@ -23,10 +22,10 @@ Arguments arguments_for(const Array& means, const ModelOptions& options) {
 Model::Model(const Session& session, const Array& means, const ModelOptions& options)
     : job_(session, find_job("gaussian").job, arguments_for(means, options)) {}
 
-Scores Model::score(const Array& data) const {
-  const MemoryOutputs outputs = job_.call({{"data", data}});
-  return {outputs.read_if_present("loglik"), outputs.read_if_present("posterior"),
-          outputs.read_if_present("logdensity"), outputs.read_if_present("label")};
+Scores Model::score(const Array& data, const std::optional<std::string>& wanted) const {
+  const CallResults outputs = job_.call(Arguments{{"data", data}}.set_if("outputs", wanted));
+  return {outputs.read("loglik"), outputs.read("posterior"), outputs.read("logdensity"),
+          outputs.read("label")};
 }
 
 }  // namespace shardrun::gaussian

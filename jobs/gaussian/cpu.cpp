@@ -5,8 +5,8 @@
 #include "gaussian/engine.hpp"
 #include "gaussian/kernel.hpp"
 #include "gaussian/single.hpp"
+#include "math/elementary.hpp"
 #include "shardrun/buffer.hpp"
-#include "shardrun/elementary.hpp"
 
 namespace shardrun::gaussian {
 namespace {
@@ -252,10 +252,9 @@ class CpuEngine final : public Engine<Out> {
           }
           context_.advance(static_cast<double>(block.size()));
         });
-    auto& redone = context_.root_state<Index>("redone");
-    redone.resize(1);
-    for (auto& scorer : scorers_) redone[0] += scorer.take_redone();
-    if (problem_.is_single) context_.findings().details["distances_in_double"] = redone[0];
+    auto& redone = context_.total<Index>("redone");
+    for (auto& scorer : scorers_) redone += scorer.take_redone();
+    if (problem_.is_single) context_.report().details["distances_in_double"] = redone;
   }
 
  private:

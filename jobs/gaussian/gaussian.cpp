@@ -41,33 +41,30 @@ class Gaussian final : public Job {
   Gaussian(Context& context, Problem problem, const std::string& outputs)
       : context_(context),
         problem_(std::move(problem)),
-        wanted_(names_in(outputs)),
         blocks_(blocks_of(problem_, context.resources().gpu != nullptr)) {
-    if (wanted_.empty() || !std::ranges::includes(names_in(kAllOutputs), wanted_))
-      refuse("--outputs needs some of {}, not '{}'", kAllOutputs, outputs);
+    choose_outputs(outputs);
     const Index dims = problem_.dims;
     const Index model =
         problem_.count() * (32 * dims + (problem_.is_diagonal ? 0 : 12 * Bands{dims}.size()));
     problem_.least_memory = std::max(2 * model, 4 * row_bytes() * blocks_.block_length);
     context.keep_memory(kKeptBufferBytes + (context.resources().gpu == nullptr ? model : 0));
-    Findings& findings = context.findings();
-    findings.method = problem_.is_diagonal ? "diagonal" : "triangular";
-    findings.shard = context.shard(blocks_);
-    findings.inputs = {fmt::format("data: {} rows of {} {} from {}", problem_.data.rows(), dims,
-                                   problem_.data.dtype().name(), problem_.data.name()),
-                       fmt::format("models: {}, of {} components each, from {}", problem_.models,
-                                   problem_.components, problem_.spreads.name())};
+    JobReport& job_report = context.report();
+    job_report.method = problem_.is_diagonal ? "diagonal" : "triangular";
+    job_report.inputs = {fmt::format("data: {} rows of {} {} from {}", problem_.data.rows(), dims,
+                                     problem_.data.dtype().name(), problem_.data.name()),
+                         fmt::format("models: {}, of {} components each, from {}", problem_.models,
+                                     problem_.components, problem_.spreads.name())};
     make_engine_for_data();
   }
 
   void prepare() override {
     components_ = make_components(context_, problem_);
     prepare_engine();
-    if (!context_.resources().is_kept) load_rows();
+    if (!context_.resources().is_prepared) load_rows();
     for (const Component& component : components_) ranks_.push_back(component.rank);
     if (*std::min_element(ranks_.begin(), ranks_.end()) < problem_.dims) {
       tests_support_ = !problem_.ignores_off_support;
-      context_.findings().notes.push_back(fmt::format(
+      context_.report().notes.push_back(fmt::format(
           "some covariances are singular; the ranks are {}{}",
           fmt::join(std::span(ranks_).first(std::min<std::size_t>(ranks_.size(), 20)), ", "),
           ranks_.size() > 20 ? ", …" : ""));
@@ -75,9 +72,9 @@ class Gaussian final : public Job {
   }
 
   void take(const Arguments& arguments) override {
+    choose_outputs(arguments.get<std::string>("outputs"));
     problem_.take_data(arguments.get<Array>("data"));
     blocks_ = blocks_of(problem_, context_.resources().gpu != nullptr);
-    context_.findings().shard = context_.shard(blocks_);
     if (prepared_for_float_ != problem_.data.dtype().fits_float()) {
       prepared_for_float_.reset();
       make_engine_for_data();
@@ -89,14 +86,13 @@ class Gaussian final : public Job {
   void release() noexcept override {
     if (engine_) engine_->release_rows();
     problem_.data = {};
-    if (buffer_rows_ * row_bytes() <= kKeptBufferBytes) return;
-    loglik_ = posterior_ = logdensity_ = {};
-    label_ = {};
-    buffer_rows_ = 0;
+    if (buffer_rows_ * row_bytes() > kKeptBufferBytes) free_buffers();
   }
 
   void run() override {
-    keep_rule_of_checkpoint();
+    // A checkpoint of release 0.1.0 has no note of its rule, and goes on with that release's.
+    if (tests_support_)
+      tests_support_ = context_.choice("tests support", context_.finished("rows").empty());
     const Index count = problem_.components;
     const Results<Out> out{loglik_.data(), posterior_.data(), logdensity_.data(), label_.data()};
     const auto for_outputs = [&](const auto& visit) {
@@ -112,7 +108,7 @@ class Gaussian final : public Job {
       context_.declare("ranks", kDType<Index>, shape_of({}, {count}));
       if (context_.is_root()) context_.write<Index>("ranks", 0, ranks_);
     }
-    context_.begin_stage("gaussian", static_cast<double>(context_.findings().shard.size()));
+    context_.begin_stage("gaussian", blocks_);
     map_windows(context_, "rows", blocks_, window_, [&](Range own) {
       static_cast<Engine<Out>&>(*engine_).score(own, out);
       context_.parallel({0, problem_.models * own.size()}, 4 * kKiB, context_.resources().threads,
@@ -132,6 +128,13 @@ class Gaussian final : public Job {
         }
       });
     });
+  }
+
+  [[nodiscard]] RowOutputs row_outputs() const override {
+    const std::size_t axis = problem_.has_model_axis ? 1 : 0;
+    if (problem_.leading.empty()) return {};
+    return {problem_.data,
+            {{"loglik", axis}, {"posterior", axis}, {"logdensity", axis}, {"label", axis}}};
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {
@@ -172,8 +175,22 @@ class Gaussian final : public Job {
   }
 
  private:
-  [[nodiscard]] Index row_bytes() const {
-    return problem_.models * ((2 * problem_.components + 1) * kBytes<Out> + 8);
+  [[nodiscard]] Index row_bytes() const { return problem_.output_bytes(kBytes<Out>); }
+
+  void choose_outputs(const std::string& list) {
+    if (list == list_ && !list.empty()) return;
+    auto names = names_in(list);
+    if (names.empty() || !std::ranges::includes(names_in(kAllOutputs), names))
+      refuse("--outputs needs some of {}, not '{}'", kAllOutputs, list);
+    wanted_ = std::move(names);
+    list_ = list;
+    free_buffers();
+  }
+
+  void free_buffers() noexcept {
+    loglik_ = posterior_ = logdensity_ = {};
+    label_ = {};
+    buffer_rows_ = 0;
   }
 
   void make_engine_for_data() {
@@ -204,14 +221,6 @@ class Gaussian final : public Job {
     if (problem_.has_model_axis) leading.insert(leading.begin(), problem_.models);
     leading.insert(leading.end(), row.begin(), row.end());
     return leading;
-  }
-
-  /// A checkpoint of release 0.1.0 has no note of its rule, and goes on with that release's.
-  void keep_rule_of_checkpoint() {
-    if (!tests_support_) return;
-    auto& tests = context_.state<Index>("tests support");
-    if (tests.empty()) tests = {context_.finished("rows").empty() ? 1 : 0};
-    tests_support_ = tests[0] != 0;
   }
 
   /// Mends the engine's outputs for a row that overflowed, or lies off a support.
@@ -269,6 +278,7 @@ class Gaussian final : public Job {
 
   Context& context_;
   Problem problem_;
+  std::string list_;
   std::set<std::string> wanted_;
   Blocks blocks_;
   Index window_ = 0;
@@ -298,41 +308,50 @@ Blocks blocks_of(const Problem& problem, bool on_device) {
 
 JobSpec job_spec() {
   return {
-      "gaussian",
-      "Densities and posteriors of many vectors under a few Gaussians",
-      {"mpirun -n 2 shardrun gaussian --data x.npy --means m.npy --covariances c.npy --out scored"},
-      {
-          per_call(
-              required_array("data", "[N, D]; more leading axes carry through to the outputs")),
-          required_array("means", "[K, D]"),
-          {"covariances", Kind::Array, "ARRAY",
-           "[K, D, D], [T, K, D, D] for T models, or one tied [D, D]"},
-          {"variances", Kind::Array, "ARRAY",
-           "[K, D], [T, K, D] or spherical [K], in place of covariances"},
-          {"weights", Kind::Array, "ARRAY", "[K] (default: equal)"},
-          {"outputs", Kind::Text, "LIST", "The outputs to make", kAllOutputs},
-          {"precision", Kind::Choice, "single|double",
-           "Default: single for float32 or narrower data"},
-          {.name = "scale",
-           .kind = Kind::Array,
-           .value = "S",
-           .help = "A number or [D]: use (x - mean) * S in place of x - mean",
-           .takes_number = true},
-          {"allow-singular", Kind::Flag, "",
-           "Take a singular covariance's pseudo-inverse, and write ranks"},
-          {.name = "off-support",
-           .kind = Kind::Choice,
-           .value = "exclude|ignore",
-           .help = "exclude, the default, gives -inf off a singular covariance's support; ignore "
+      .name = "gaussian",
+      .summary = "Densities and posteriors of many vectors under a few Gaussians",
+      .examples = {"mpirun -n 2 shardrun gaussian --data x.npy --means m.npy --covariances c.npy "
+                   "--out scored"},
+      .options =
+          {
+              per_call(read_on_gpu(required_array(
+                  "data", "[N, D]; more leading axes carry through to the outputs"))),
+              required_array("means", "[K, D]"),
+              {"covariances", Kind::Array, "ARRAY",
+               "[K, D, D], [T, K, D, D] for T models, or one tied [D, D]"},
+              {"variances", Kind::Array, "ARRAY",
+               "[K, D], [T, K, D] or spherical [K], in place of covariances"},
+              {"weights", Kind::Array, "ARRAY", "[K] (default: equal)"},
+              per_call({"outputs", Kind::Text, "LIST", "The outputs to make", kAllOutputs}),
+              {"precision", Kind::Choice, "single|double",
+               "Default: single for float32 or narrower data"},
+              {.name = "scale",
+               .kind = Kind::Array,
+               .value = "S",
+               .help = "A number or [D]: use (x - mean) * S in place of x - mean",
+               .takes_number = true},
+              {"allow-singular", Kind::Flag, "",
+               "Take a singular covariance's pseudo-inverse, and write ranks"},
+              {.name = "off-support",
+               .kind = Kind::Choice,
+               .value = "exclude|ignore",
+               .help =
+                   "exclude, the default, gives -inf off a singular covariance's support; ignore "
                    "projects onto it",
-           .same_as_absent = "exclude"},
-      },
-      [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
+               .same_as_absent = "exclude"},
+          },
+      .plan = [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
         const Problem problem(arguments);
-        const auto& outputs = arguments.get<std::string>("outputs");
+        const std::string outputs =
+            arguments.has("outputs") ? arguments.get<std::string>("outputs") : kAllOutputs;
         if (problem.is_single) return std::make_unique<Gaussian<float>>(context, problem, outputs);
         return std::make_unique<Gaussian<double>>(context, problem, outputs);
-      }};
+      },
+      .outputs = {{"loglik", "Each component's log density, without its weight, [N, K]"},
+                  {"posterior", "Each component's share of a row, [N, K]"},
+                  {"logdensity", "The mixture's log density, [N]"},
+                  {"label", "The likeliest component, [N]"},
+                  {"ranks", "If singular covariances are allowed: their ranks, [K]"}}};
 }
 
 }  // namespace shardrun::gaussian

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "gaussian/model.hpp"
-#include "shardrun/tile.hpp"
+#include "math/tile.hpp"
 
 namespace shardrun::gaussian {
 

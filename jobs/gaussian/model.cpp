@@ -225,7 +225,7 @@ void take_weights(Context& context, const Problem& problem, std::vector<Componen
     }
     rescales = rescales || std::abs(total - 1) > 1e-3;
   }
-  if (rescales) context.findings().notes.emplace_back("the weights were scaled to a sum of 1");
+  if (rescales) context.report().notes.emplace_back("the weights were scaled to a sum of 1");
 }
 
 }  // namespace

@@ -33,11 +33,15 @@ struct Problem {
   /// both.
   Index least_memory = 0;
 
-  /// A model that is kept has no data yet, and takes its default precision from the means.
+  /// A prepared model has no data yet, and takes its default precision from the means.
   explicit Problem(const Arguments& arguments);
   void take_data(const Array& given);
 
   [[nodiscard]] Index count() const { return models * components; }
+  /// For one row, if each real number takes `bytes`.
+  [[nodiscard]] Index output_bytes(Index bytes) const {
+    return models * ((2 * components + 1) * bytes + kBytes<Index>);
+  }
 };
 
 }  // namespace shardrun::gaussian

@@ -1,9 +1,9 @@
 // The CPU backend. For a run of nodes, it interpolates once for each multipole, and then adds
 // [multipole][node] × [node][pair] to the integrals.
 #include "limber/problem.hpp"
+#include "math/elementary.hpp"
+#include "math/tile.hpp"
 #include "shardrun/buffer.hpp"
-#include "shardrun/elementary.hpp"
-#include "shardrun/tile.hpp"
 
 namespace shardrun::limber {
 namespace {

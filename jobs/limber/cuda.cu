@@ -1,9 +1,9 @@
 // The CUDA backend. A slice is one task's multipoles over a run of nodes whose length depends on
 // the input alone. Many slices go to each launch: their splines, their terms, and then the products
 // with the pairs of windows, on the tensor cores. The host adds each task's slices in order.
+#include "cuda/pipeline.hpp"
+#include "cuda/tensor.hpp"
 #include "limber/problem.hpp"
-#include "shardrun/cuda/pipeline.hpp"
-#include "shardrun/cuda/tensor.hpp"
 
 namespace shardrun::limber {
 namespace {

@@ -20,14 +20,14 @@ namespace {
 class Limber final : public Job {
  public:
   Limber(Context& context, const Arguments& arguments) : context_(context), problem_(arguments) {
-    context.findings().method = "simpson";
+    context.report().method = "simpson";
     most_kept_bytes_ = std::min(context.resources().memory / 16, 64 * kMiB);
-    if (context.resources().is_kept) {
+    if (context.resources().is_prepared) {
       context.keep_memory(most_kept_bytes_);
       return;
     }
     take(arguments);
-    context.findings().inputs = {
+    context.report().inputs = {
         fmt::format("cosmologies: {}, with {} windows, {} nodes, {} wavenumbers and {} multipoles",
                     problem_.batch.value_or(1), problem_.bins, problem_.nodes,
                     problem_.wavenumbers(), problem_.ells())};
@@ -46,7 +46,7 @@ class Limber final : public Job {
     runs_ = std::max<Index>(ceil_div(problem_.ells(), engine_->grain()), 1);
     blocks_ = {problem_.batch.value_or(1) * runs_, 1};
     const Range shard = context_.shard(blocks_);
-    context_.findings().shard = {row_of(shard.begin), row_of(shard.end)};
+    context_.report().shard = {row_of(shard.begin), row_of(shard.end)};
   }
 
   void release() noexcept override {
@@ -62,9 +62,8 @@ class Limber final : public Job {
     Shape shape{problem_.ells(), problem_.bins, problem_.bins};
     if (problem_.batch) shape.insert(shape.begin(), *problem_.batch);
     context_.declare("cl", kDType<double>, shape);
-    context_.begin_stage("limber", static_cast<double>(context_.findings().shard.size()));
-    auto& outside = context_.root_state<Index>("outside");
-    outside.resize(1);
+    context_.begin_stage("limber", static_cast<double>(context_.report().shard.size()));
+    auto& outside = context_.total<Index>("outside");
     const Index window = context_.window_length(blocks_, 8 * engine_->grain() * square);
     map_windows(context_, "multipoles", blocks_, window, [&](Range own) {
       cl_.resize((row_of(own.end) - row_of(own.begin)) * square);
@@ -76,14 +75,21 @@ class Limber final : public Job {
         store(task, cosmology, pairs, cl_.data() + row * square);
       });
       write_together<double>(context_, "cl", row_of(own.begin) * square, cl_);
-      outside[0] += fold_count(context_, count.load());
+      outside += fold_count(context_, count.load());
     });
     const auto terms = static_cast<double>(row_of(blocks_.length) * problem_.nodes);
-    context_.findings().details["terms_outside"] = outside[0];
-    context_.findings().notes = {fmt::format(
+    context_.report().details["terms_outside"] = outside;
+    context_.report().notes = {fmt::format(
         "{:.3g}% of the (multipole, node) grid fell outside the wavenumbers, where P is {}",
-        outside[0] > 0 ? 100 * static_cast<double>(outside[0]) / terms : 0,
+        outside > 0 ? 100 * static_cast<double>(outside) / terms : 0,
         problem_.outside == Outside::Extrapolate ? "a power law" : "0")};
+  }
+
+  [[nodiscard]] RowOutputs row_outputs() const override {
+    for (const Input* input : {&problem_.power, &problem_.windows, &problem_.chi}) {
+      if (input->array.size() != input->length) return {input->array, {{"cl", 0}}};
+    }
+    return {};
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {
@@ -161,10 +167,13 @@ class Limber final : public Job {
 }  // namespace
 
 JobSpec job_spec() {
-  return {"limber",
-          "Angular power spectra of every pair of windows, in the Limber approximation",
+  return {
+      .name = "limber",
+      .summary = "Angular power spectra of every pair of windows, in the Limber approximation",
+      .examples =
           {"shardrun limber --chi chi.npy --windows w.npy --wavenumbers k.npy --power p.npy --ells "
            "l.npy"},
+      .options =
           {
               per_call(required_array("chi", "[Z]: increasing comoving distances, from 0 or more")),
               per_call({"transverse", Kind::Array, "ARRAY",
@@ -185,9 +194,11 @@ JobSpec job_spec() {
                .help = "P beyond the table (default: refuse if that matters)",
                .same_as_absent = "zero"},
           },
+      .plan =
           [](Context& context, const Arguments& arguments) {
             return std::make_unique<Limber>(context, arguments);
-          }};
+          },
+      .outputs = {{"cl", "The spectra, [L, W, W], after an axis of cosmologies, if any"}}};
 }
 
 }  // namespace shardrun::limber

@@ -1,7 +1,7 @@
 #include "limber/problem.hpp"
 
-#include "shardrun/elementary.hpp"
-#include "shardrun/simd.hpp"
+#include "math/elementary.hpp"
+#include "math/simd.hpp"
 
 namespace shardrun::limber {
 namespace {

@@ -1,8 +1,8 @@
 // The CPU backend: a few vectorised passes over each block, while it is in the first-level cache.
 #include <numeric>
 
+#include "math/simd.hpp"
 #include "reduce/problem.hpp"
-#include "shardrun/simd.hpp"
 
 namespace shardrun::reduce {
 namespace {

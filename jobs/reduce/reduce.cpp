@@ -13,6 +13,7 @@
 #include <array>
 #include <bit>
 #include <limits>
+#include <ranges>
 #include <utility>
 
 #include "reduce/problem.hpp"
@@ -23,8 +24,8 @@ namespace shardrun::reduce {
 namespace {
 
 const std::vector<std::string>& output_names() {
-  static const std::vector<std::string> names{"sum", "mean",   "var",   "min",
-                                              "max", "argmin", "argmax"};
+  static const std::vector<std::string> names(
+      std::from_range, find_job("reduce").job.outputs | std::views::transform(&OutputSpec::name));
   return names;
 }
 
@@ -38,12 +39,13 @@ class Reduce final : public Job {
       shape_.assign(given.shape().begin() + 1, given.shape().end());
     problem_.values = given.reshaped(arguments.has("axis") ? Shape{given.rows(), given.row_length()}
                                                            : Shape{given.size(), 1});
+    // Only whole rows are read in place on a GPU.
+    if (problem_.columns() > problem_.group()) problem_.values = problem_.values.on_host();
     context.require_memory(32 * problem_.group() * problem_.blocks().block_length,
                            "one block of values");
-    context.findings().method = "tree";
-    context.findings().shard = context.shard(problem_.blocks());
-    context.findings().inputs = {fmt::format("values: {} {} from {}", format_shape(given.shape()),
-                                             given.dtype().name(), given.name())};
+    context.report().method = "tree";
+    context.report().inputs = {fmt::format("values: {} {} from {}", format_shape(given.shape()),
+                                           given.dtype().name(), given.name())};
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_reduce_cuda_engine), context,
                           problem_);
   }
@@ -121,8 +123,7 @@ class Reduce final : public Job {
   }
 
   void run_by_rows() {
-    context_.begin_stage(
-        "reduce", static_cast<double>(problem_.columns() * context_.findings().shard.size()));
+    context_.begin_stage("reduce", problem_.blocks(), problem_.columns());
     const auto step = [&](Index first) {
       const Range columns{first, std::min(first + problem_.group(), problem_.columns())};
       const auto summaries = fold("rows", *engine_, columns);
@@ -134,9 +135,7 @@ class Reduce final : public Job {
   }
 
   void run_by_columns() {
-    context_.findings().shard = context_.shard(column_blocks());
-    context_.begin_stage(
-        "reduce", static_cast<double>(problem_.values.rows() * context_.findings().shard.size()));
+    context_.begin_stage("reduce", column_blocks(), problem_.values.rows());
     const Index window = context_.window_length(column_blocks(), 4 * kBytes<Summary<Value>>);
     map_windows(context_, "columns", column_blocks(), window, [&](Range own) {
       Summaries all;
@@ -275,27 +274,37 @@ NamedArrays make_inputs(const Arguments& arguments) {
 }  // namespace
 
 JobSpec job_spec() {
-  return {"reduce",
-          "The sum, mean, variance and extremes of an array, in one pass",
-          {"mpirun -n 2 shardrun reduce --values readings.npy --axis 0 --skip-nan"},
-          {
-              {.name = "values",
-               .kind = Kind::Array,
-               .value = "ARRAY",
-               .help = "Numbers, in any shape",
-               .required = true,
-               .takes_any_shape = true},
-              {"axis", Kind::Choice, "0",
-               "Reduce over the first axis only (default: over all elements)"},
-              {"skip-nan", Kind::Flag, "", "Leave NaN out, in place of letting it spread"},
-          },
-          [](Context& context, const Arguments& arguments) {
-            return with_compute_type(arguments.get<Array>("values").dtype(),
-                                     [&]<class T>(T /*type*/) -> std::unique_ptr<Job> {
-                                       return std::make_unique<Reduce<Widened<T>>>(context,
-                                                                                   arguments);
-                                     });
-          }};
+  return {.name = "reduce",
+          .summary = "The sum, mean, variance and extremes of an array, in one pass",
+          .examples = {"mpirun -n 2 shardrun reduce --values readings.npy --axis 0 --skip-nan"},
+          .options =
+              {
+                  {.name = "values",
+                   .kind = Kind::Array,
+                   .value = "ARRAY",
+                   .help = "Numbers, in any shape",
+                   .required = true,
+                   .takes_any_shape = true,
+                   .is_read_on_gpu = true},
+                  {"axis", Kind::Choice, "0",
+                   "Reduce over the first axis only (default: over all elements)"},
+                  {"skip-nan", Kind::Flag, "", "Leave NaN out, in place of letting it spread"},
+              },
+          .plan =
+              [](Context& context, const Arguments& arguments) {
+                return with_compute_type(arguments.get<Array>("values").dtype(),
+                                         [&]<class T>(T /*type*/) -> std::unique_ptr<Job> {
+                                           return std::make_unique<Reduce<Widened<T>>>(context,
+                                                                                       arguments);
+                                         });
+              },
+          .outputs = {{"sum", "The sum"},
+                      {"mean", "The mean"},
+                      {"var", "The population variance"},
+                      {"min", "The least value"},
+                      {"max", "The greatest value"},
+                      {"argmin", "The first place of the least value"},
+                      {"argmax", "The first place of the greatest value"}}};
 }
 
 JobSpec generator_spec() {

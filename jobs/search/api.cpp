@@ -19,8 +19,8 @@ Arguments arguments_for(const Array& gallery, const IndexOptions& options) {
 Matches find(const PreparedJob& job, Arguments arguments, const SearchOptions& options) {
   arguments.set_if("top", options.top);
   arguments.set_if("threshold", options.threshold);
-  const MemoryOutputs outputs = job.call(arguments);
-  return {outputs.read("indices"), outputs.read("scores"), outputs.read_if_present("offsets")};
+  const CallResults outputs = job.call(arguments);
+  return {outputs.read("indices"), outputs.read("scores"), outputs.read("offsets")};
 }
 
 }  // namespace

@@ -1,12 +1,13 @@
 // The int8 screen's bound, for every backend. docs/search-bound.md has the proof.
 //
 // A row becomes int8 codes and a few float terms, and a query int8 codes, a weight for each term
-// and a cut. If the pair's exact merit reaches the merit that the cut was made for, then
+// and a bound threshold. If the pair's exact signed score reaches the signed score that the bound
+// threshold was made for, then
 //
-//     (query codes · row codes) × terms[kStep] + Σ weights[j] × terms[j]  ≥  cut
+//     (query codes · row codes) × terms[kStep] + Σ weights[j] × terms[j]  ≥  bound threshold
 //
-// holds in float32 arithmetic, in any order of summation, fused or not, and also with the cut
-// subtracted as one more term.
+// holds in float32 arithmetic, in any order of summation, fused or not, and also with the bound
+// threshold subtracted as one more term.
 #pragma once
 
 #include <cfloat>
@@ -30,7 +31,7 @@ inline constexpr int kMostTerms = kFirstAxis + kMostAxes;
 inline constexpr double kTermSlack = 0x1p-19;
 /// Covers the rounding of a unit vector to float32.
 inline constexpr double kUnitSlack = 0x1p-21;
-/// A row longer than this, in frame units, is not bounded: it always passes.
+/// A row longer than this, in quantiser units, is not bounded: it always passes.
 inline constexpr double kLongestRow = 0x1p40;
 inline constexpr double kSmallestStep = 0x1p-40;
 
@@ -55,7 +56,7 @@ SHARDRUN_PORTABLE constexpr int lane_of(Index dim) {
 /// The coordinates in which rows are coded: y = (x − centre) / unit, with x of unit length under
 /// the cosine. Any centre, unit and axes give a true bound; good ones give a tight one.
 template <class T>
-struct Frame {
+struct Quantiser {
   Metric metric;
   Index dims;
   Grid grid;
@@ -112,9 +113,9 @@ class RowCoder {
  public:
   RowCoder() = default;
   /// `square` is the row's squared length; only the cosine needs it.
-  SHARDRUN_PORTABLE RowCoder(const Frame<T>& frame, const T* row, double square)
-      : frame_(&frame), row_(row) {
-    const double gain = gain_for(frame.metric, square);
+  SHARDRUN_PORTABLE RowCoder(const Quantiser<T>& quantiser, const T* row, double square)
+      : quantiser_(&quantiser), row_(row) {
+    const double gain = gain_for(quantiser.metric, square);
     // Outside float32's normal range, a gain would be rounded too coarsely.
     const bool is_normal = sizeof(T) == sizeof(double) || (gain > 0x1p-120 && gain < 0x1p120);
     gain_ = is_normal || gain == 0 ? static_cast<T>(gain) : static_cast<T>(NAN);
@@ -123,61 +124,63 @@ class RowCoder {
   [[nodiscard]] SHARDRUN_PORTABLE T gain() const { return gain_; }
   /// `value` is the row's own in dimension `d`.
   [[nodiscard]] SHARDRUN_PORTABLE T coordinate(Index d, T value) const {
-    return (value * gain_ - frame_->centre[d]) * frame_->weight[d];
+    return (value * gain_ - quantiser_->centre[d]) * quantiser_->weight[d];
   }
 
   /// What to multiply the coordinates by before rounding them; 0 for a row that has no bound.
   /// That is so for every row that holds NaN or infinity.
   [[nodiscard]] SHARDRUN_PORTABLE T scale(const Moments& moments) const {
     double whole = moments.square;
-    for (int axis = 0; axis < frame_->axis_count; ++axis) whole += on_axis(axis) * on_axis(axis);
+    for (int axis = 0; axis < quantiser_->axis_count; ++axis)
+      whole += on_axis(axis) * on_axis(axis);
     if (!(whole <= kLongestRow * kLongestRow)) return 0;
-    return static_cast<T>(1 / step_for(frame_->grid, moments, kSmallestStep));
+    return static_cast<T>(1 / step_for(quantiser_->grid, moments, kSmallestStep));
   }
 
   /// Writes the terms, `stride` apart. `residual` is Σ(scaled coordinate − code)².
   SHARDRUN_PORTABLE void write_terms(const Moments& moments, T scale, double residual, float* terms,
                                      Index stride) const {
-    if (scale == 0) return write_fixed_terms(*frame_, INFINITY, terms, stride);
-    const double slack = sum_slack(frame_->dims);
+    if (scale == 0) return write_fixed_terms(*quantiser_, INFINITY, terms, stride);
+    const double slack = sum_slack(quantiser_->dims);
     const double step = 1 / static_cast<double>(scale);
     const double length = std::sqrt(moments.square) * (1 + slack) + 0x1p-50;
     double along = moments.along;
     double axes_square = 0;
-    for (int axis = 0; axis < frame_->axis_count; ++axis) {
+    for (int axis = 0; axis < quantiser_->axis_count; ++axis) {
       const double y = on_axis(axis);
       terms[(kFirstAxis + axis) * stride] = static_cast<float>(y);
-      along += y * frame_->direction[frame_->axes[axis]];
+      along += y * quantiser_->direction[quantiser_->axes[axis]];
       axes_square += y * y;
     }
     double square = moments.square * (1 - slack) + axes_square * (1 - kTermSlack);
     // A zero row has cosine 0, as if it lay √2 and not 1 from the query.
-    if (gain_ == 0) square += (1 - kTermSlack) / (frame_->unit * frame_->unit);
+    if (gain_ == 0) square += (1 - kTermSlack) / (quantiser_->unit * quantiser_->unit);
     terms[kStep * stride] = static_cast<float>(step);
     terms[kError * stride] =
         static_cast<float>(step * std::sqrt(residual) * (1 + slack) + slack * length);
     terms[kLength * stride] = static_cast<float>(length);
-    terms[kBias * stride] = static_cast<float>(frame_->metric == Metric::Dot ? along : -square / 2);
-    if (frame_->axis_count > 0) {
+    terms[kBias * stride] =
+        static_cast<float>(quantiser_->metric == Metric::Dot ? along : -square / 2);
+    if (quantiser_->axis_count > 0) {
       terms[kWhole * stride] = static_cast<float>(length + std::sqrt(axes_square));
     }
   }
 
-  /// With +∞ the row passes every cut, and with −∞ none.
-  SHARDRUN_PORTABLE static void write_fixed_terms(const Frame<T>& frame, float bound, float* terms,
-                                                  Index stride) {
-    for (int term = 0; term < frame.term_count(); ++term) {
+  /// With +∞ the row passes every bound threshold, and with −∞ none.
+  SHARDRUN_PORTABLE static void write_fixed_terms(const Quantiser<T>& quantiser, float bound,
+                                                  float* terms, Index stride) {
+    for (int term = 0; term < quantiser.term_count(); ++term) {
       terms[term * stride] = term == kError ? bound : 0;
     }
   }
 
  private:
   [[nodiscard]] SHARDRUN_PORTABLE double on_axis(int axis) const {
-    const Index d = frame_->axes[axis];
-    return static_cast<double>(row_[d] * gain_ - frame_->centre[d]) / frame_->unit;
+    const Index d = quantiser_->axes[axis];
+    return static_cast<double>(row_[d] * gain_ - quantiser_->centre[d]) / quantiser_->unit;
   }
 
-  const Frame<T>* frame_ = nullptr;
+  const Quantiser<T>* quantiser_ = nullptr;
   const T* row_ = nullptr;
   T gain_ = 0;
 };
@@ -192,15 +195,16 @@ struct QueryBound {
   /// What every row's score shares: q·centre for the dot product, otherwise ‖p‖²; rounded safely.
   double base;
 
-  /// The cut for rows whose merit is at least `merit`, which may be −∞.
-  [[nodiscard]] SHARDRUN_PORTABLE float cut(double merit) const {
+  /// The bound threshold for rows whose signed score is at least `signed_score`, which may be −∞.
+  [[nodiscard]] SHARDRUN_PORTABLE float bound_threshold(double signed_score) const {
     double key = 0;
     if (metric == Metric::Dot) {
-      key = (merit - slack * std::fabs(merit) - base) * per_unit;
+      key = (signed_score - slack * std::fabs(signed_score) - base) * per_unit;
     } else {
-      const double radius = metric == Metric::L2
-                                ? larger(-merit, 0.0)
-                                : std::sqrt(2 * larger(1 - merit, 0.0) + 4 * slack) + kUnitSlack;
+      const double radius =
+          metric == Metric::L2
+              ? larger(-signed_score, 0.0)
+              : std::sqrt(2 * larger(1 - signed_score, 0.0) + 4 * slack) + kUnitSlack;
       key = (base - (radius * per_unit) * (radius * per_unit) * (1 + slack)) / 2;
     }
     const double scaled = key * per_step;
@@ -243,30 +247,30 @@ struct OneThread {
 
 /// Codes one query, and calls `store(d, code)` for each dimension. `square` is its squared length.
 template <class Threads, class T, class Store>
-SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* query, double square,
-                                        const Store& store) {
-  const bool is_dot = frame.metric == Metric::Dot;
-  const double gain = gain_for(frame.metric, square);
-  const double per_unit = 1 / frame.unit;
-  const auto sum = [&](const auto& term) { return Threads::sum(frame.dims, term); };
-  const double along = is_dot ? sum([&](Index d) { return query[d] * frame.direction[d]; }) : 0;
+SHARDRUN_PORTABLE QueryBound code_query(const Quantiser<T>& quantiser, const double* query,
+                                        double square, const Store& store) {
+  const bool is_dot = quantiser.metric == Metric::Dot;
+  const double gain = gain_for(quantiser.metric, square);
+  const double per_unit = 1 / quantiser.unit;
+  const auto sum = [&](const auto& term) { return Threads::sum(quantiser.dims, term); };
+  const double along = is_dot ? sum([&](Index d) { return query[d] * quantiser.direction[d]; }) : 0;
   const auto shifted = [&](Index d) {
-    return is_dot ? query[d] - along * frame.direction[d]
-                  : (query[d] * gain - frame.centre[d]) * per_unit;
+    return is_dot ? query[d] - along * quantiser.direction[d]
+                  : (query[d] * gain - quantiser.centre[d]) * per_unit;
   };
-  const auto coded = [&](Index d) { return frame.weight[d] == 0 ? 0 : shifted(d); };
+  const auto coded = [&](Index d) { return quantiser.weight[d] == 0 ? 0 : shifted(d); };
 
-  const Moments moments = Threads::measure(frame.dims, coded);
+  const Moments moments = Threads::measure(quantiser.dims, coded);
   const double whole_square = sum([&](Index d) { return shifted(d) * shifted(d); });
   const double whole = std::sqrt(whole_square) + std::fabs(along);
   const double bias_weight = is_dot ? along : 1;
   // A step that is too fine for the other weights would push them out of float32's range.
-  const double step = step_for(frame.grid, moments,
+  const double step = step_for(quantiser.grid, moments,
                                larger(0x1p-30 * larger(whole, std::fabs(bias_weight)), 0x1p-400));
   const double scale = 1 / step;
   double code_square = 0;
   double residual = 0;
-  Threads::for_each(frame.dims, [&](Index d) {
+  Threads::for_each(quantiser.dims, [&](Index d) {
     const double scaled = coded(d) * scale;
     const double code = nearest(scaled);
     store(d, static_cast<std::int8_t>(code));
@@ -276,20 +280,21 @@ SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* que
   code_square = Threads::total(code_square);
   residual = Threads::total(residual);
 
-  const double slack = sum_slack(frame.dims);
-  QueryBound bound{{}, frame.metric, per_unit, scale, frame.exact_slack(), 0};
+  const double slack = sum_slack(quantiser.dims);
+  QueryBound bound{{}, quantiser.metric, per_unit, scale, quantiser.exact_slack(), 0};
   bound.weights[kError] = static_cast<float>(std::sqrt(code_square) * (1 + slack) + 0x1p-20);
   bound.weights[kLength] =
       static_cast<float>(std::sqrt(residual) * (1 + slack) +
                          slack * (std::sqrt(moments.square) + std::fabs(along)) * scale);
   bound.weights[kBias] = static_cast<float>(bias_weight * scale);
   bound.weights[kWhole] = static_cast<float>(kTermSlack * whole * scale);
-  for (int axis = 0; axis < frame.axis_count; ++axis) {
-    bound.weights[kFirstAxis + axis] = static_cast<float>(shifted(frame.axes[axis]) * scale);
+  for (int axis = 0; axis < quantiser.axis_count; ++axis) {
+    bound.weights[kFirstAxis + axis] = static_cast<float>(shifted(quantiser.axes[axis]) * scale);
   }
   if (is_dot) {
-    bound.base = sum([&](Index d) { return query[d] * frame.centre[d]; }) +
-                 bound.slack * sum([&](Index d) { return std::fabs(query[d] * frame.centre[d]); });
+    bound.base =
+        sum([&](Index d) { return query[d] * quantiser.centre[d]; }) +
+        bound.slack * sum([&](Index d) { return std::fabs(query[d] * quantiser.centre[d]); });
   } else {
     bound.base = whole_square * (1 - bound.slack);
   }
@@ -297,9 +302,9 @@ SHARDRUN_PORTABLE QueryBound code_query(const Frame<T>& frame, const double* que
 }
 
 template <class T>
-QueryBound code_query(const Frame<T>& frame, const double* query, double square,
+QueryBound code_query(const Quantiser<T>& quantiser, const double* query, double square,
                       std::int8_t* codes) {
-  return code_query<OneThread>(frame, query, square,
+  return code_query<OneThread>(quantiser, query, square,
                                [=](Index d, std::int8_t code) { codes[d] = code; });
 }
 

@@ -10,14 +10,15 @@ void check_matches(const Problem& problem, std::span<const double> query,
   std::vector<double> scratch;
   const auto plain = [&](Index row) {
     const auto values = problem.gallery.read({row, row + 1}, scratch);
-    return Match{0, merit(problem.metric, query.data(), square, values.data(), dims), row};
+    return Match{0, signed_score(problem.metric, query.data(), square, values.data(), dims), row};
   };
   const Range rows = sample.pick({0, problem.gallery.rows()}, ceil_div(128 * kKiB, dims));
   std::vector<std::uint8_t> allowed(rows.size());
   problem.read_allowed(rows, allowed);
   for (Index row = rows.begin; row < rows.end; ++row) {
     const Match wanted = plain(row);
-    if (allowed[row - rows.begin] == 0 || row == own_row || wanted.merit < problem.least_merit)
+    if (allowed[row - rows.begin] == 0 || row == own_row ||
+        wanted.signed_score < problem.least_score)
       continue;
     const Index place = first_where(count, [&](Index i) { return !(match(i) < wanted); });
     if (place == problem.top) continue;
@@ -27,9 +28,10 @@ void check_matches(const Problem& problem, std::span<const double> query,
   }
   if (count == 0) return;
   const Match found = match(sample.pick(count));
-  expect_close(
-      "the score", found.row, oriented(problem.metric, found.merit),
-      found.row < problem.gallery.rows() ? oriented(problem.metric, plain(found.row).merit) : NAN);
+  expect_close("the score", found.row, oriented(problem.metric, found.signed_score),
+               found.row < problem.gallery.rows()
+                   ? oriented(problem.metric, plain(found.row).signed_score)
+                   : NAN);
 }
 
 }  // namespace shardrun::search

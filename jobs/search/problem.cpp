@@ -2,10 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <ranges>
 
-#include "shardrun/collect.hpp"
-#include "shardrun/sweep.hpp"
+#include "shardrun/select.hpp"
 
 namespace shardrun::search {
 
@@ -74,90 +72,22 @@ void load_batch(Context& context, const Problem& problem, const Array& queries, 
   });
 }
 
-/// What a checkpoint holds of a batch's best matches: their lists, and how many pieces of the
-/// batch's stream those already include.
-struct BestSoFar {
-  explicit BestSoFar(Context& context)
-      : matches(context.root_state<Match>("best")),
-        included(context.state<Index>("pieces in best")) {
-    included.resize(1);
+/// For each query that already has its K best, the worst of their signed scores.
+std::vector<double> floors_of(std::span<const Match> best, Index queries, const Problem& problem) {
+  std::vector<double> floors(queries, problem.least_score);
+  for (Index i = *problem.keep - 1; i < std::ssize(best); ++i) {
+    if (best[i + 1 - *problem.keep].query == best[i].query)
+      floors[best[i].query] = best[i].signed_score;
   }
-  void clear() const {
-    matches = {};
-    included = {0};
-  }
-
-  std::vector<Match>& matches;
-  std::vector<Index>& included;
-};
-
-std::span<const Match> matches_in(std::span<const std::byte> bytes) {
-  return {reinterpret_cast<const Match*>(bytes.data()), bytes.size() / sizeof(Match)};
+  return floors;
 }
-
-/// Each slice of rows is a search of its own, whose matches go into the checkpoint's stream.
-void collect_in_slices(Context& context, const Problem& problem, Engine& engine, const Batch& batch,
-                       const std::string& stream, const Emit& emit) {
-  Collector<Match> collector(context, 1, std::min(context.resources().host_memory / 8, 32 * kMiB));
-  const auto collect = [&](std::span<const Match> matches) {
-    for (const Match& match : matches) collector.add(0, match);
-  };
-  // An earlier run may have had the memory to keep lists.
-  const BestSoFar best(context);
-  collect(best.matches);
-  for (const auto bytes : context.recall(stream) | std::views::drop(best.included[0]))
-    collect(matches_in(bytes));
-  sweep(context, "rows", problem.blocks(), [&](Range rows) {
-    engine.search(batch, rows, [&](std::span<const Match> matches) {
-      if (!matches.empty()) context.remember(stream, std::as_bytes(matches));
-      collect(matches);
-    });
-  });
-  collector.finish(emit);
-}
-
-/// The root keeps the best so far, and each slice of rows looks only for better matches.
-void select_in_slices(Context& context, const Problem& problem, Engine& engine, Batch& batch,
-                      const std::string& stream, const Emit& emit) {
-  const Index keep = *problem.keep;
-  const BestSoFar best(context);
-  const auto add = [&](std::span<const Match> matches) {
-    merge_best(best.matches, {matches.begin(), matches.end()}, keep);
-  };
-  for (const auto bytes : context.recall(stream) | std::views::drop(best.included[0])) {
-    add(matches_in(bytes));
-    ++best.included[0];
-  }
-  sweep(context, "rows", problem.blocks(), [&](Range rows) {
-    batch.floors.assign(batch.count, problem.least_merit);
-    for (Index i = keep - 1; i < std::ssize(best.matches); ++i) {
-      const Match& match = best.matches[i];
-      if (best.matches[i + 1 - keep].query == match.query) batch.floors[match.query] = match.merit;
-    }
-    context.team().broadcast(batch.floors);
-    engine.search(batch, rows, add);
-  });
-  emit(best.matches);
-}
-
-/// The batch under way.
-struct Cursor {
-  Range queries;
-  Index number = 0;
-};
 
 }  // namespace
 
 void search_all(Context& context, const Problem& problem, Engine& engine, const Array& queries,
                 bool is_self, const Emit& emit, const std::function<void()>& flush) {
-  const Range shard = context.shard(problem.blocks());
-  auto& cursors = context.state<Cursor>("batch");
-  cursors.resize(1);
-  Range& rows = cursors.front().queries;
-  const Index left = queries.rows() - rows.begin;
-  context.begin_stage("search",
-                      static_cast<double>(queries.rows()) * static_cast<double>(shard.size()));
-
+  context.begin_stage("search", problem.blocks(), queries.rows());
+  Index first_query = 0;
   std::vector<Match> renumbered;
   Index last_query = -1;
   Index place = 0;
@@ -165,7 +95,7 @@ void search_all(Context& context, const Problem& problem, Engine& engine, const 
     for_pieces({0, std::ssize(matches)}, 256, [&](Range piece) {
       renumbered.clear();
       for (Match match : matches.subspan(piece.begin, piece.size())) {
-        match.query += rows.begin;
+        match.query += first_query;
         place = match.query == last_query ? place + 1 : 0;
         last_query = match.query;
         if (place < problem.top) renumbered.push_back(match);
@@ -175,27 +105,25 @@ void search_all(Context& context, const Problem& problem, Engine& engine, const 
   };
 
   Batch batch;
-  for (; rows.begin < queries.rows(); rows.begin = rows.end) {
-    // A resumed batch goes on where it was, unless it no longer fits in memory.
-    if (rows.empty() || rows.size() > engine.most_queries()) {
-      rows.end = std::min(rows.begin + ceil_div(left, ceil_div(left, engine.most_queries())),
-                          queries.rows());
-      ++cursors.front().number;
-      context.restart("rows");
-      BestSoFar(context).clear();
-    }
-    load_batch(context, problem, queries, rows, batch);
-    if (is_self) batch.own_row = rows.begin;
-    if (context.checkpoint() == nullptr) {
-      engine.search(batch, shard, emit_best);
-    } else {
-      const std::string stream = fmt::format("batch {}", cursors.front().number);
-      problem.keep ? select_in_slices(context, problem, engine, batch, stream, emit_best)
-                   : collect_in_slices(context, problem, engine, batch, stream, emit_best);
-    }
-    flush();
+  Selector<Match> selector{[&](Range rows, std::vector<double> floors, const Emit& found) {
+    batch.floors = std::move(floors);
+    engine.search(batch, rows, found);
+  }};
+  if (problem.keep) {
+    selector.keep_best = [&](std::vector<Match>& best, std::span<const Match> more) {
+      merge_best(best, {more.begin(), more.end()}, *problem.keep);
+    };
+    selector.bounds_of = [&](auto best) { return floors_of(best, batch.count, problem); };
   }
-  cursors.clear();
+  iterate_batches(context, "batch", queries.rows(), engine.most_queries(),
+                  [&](Range rows, Index number) {
+                    first_query = rows.begin;
+                    load_batch(context, problem, queries, rows, batch);
+                    if (is_self) batch.own_row = rows.begin;
+                    select(context, {"rows", "best"}, fmt::format("batch {}", number),
+                           problem.blocks(), selector, emit_best);
+                    flush();
+                  });
 }
 
 }  // namespace shardrun::search

@@ -30,7 +30,7 @@ struct Problem {
   Index top = std::numeric_limits<Index>::max();
   /// How many best matches an engine holds for each query. With none, it collects all.
   std::optional<Index> keep;
-  double least_merit = -std::numeric_limits<double>::infinity();
+  double least_score = -std::numeric_limits<double>::infinity();
 
   /// Whether the job answers many times, during which its files could change.
   bool is_lasting = false;
@@ -68,7 +68,7 @@ struct Batch {
   std::vector<double> squares;
   /// Under `--self`, the gallery row of the first query.
   std::optional<Index> own_row;
-  /// If not empty, a merit for each query that enough rows have already reached.
+  /// If not empty, a signed score for each query that enough rows have already reached.
   std::vector<double> floors{};
 
   [[nodiscard]] const double* query(Index number) const { return &values[number * stride]; }

@@ -5,8 +5,6 @@
 
 #include "shardrun/options.hpp"
 
-#include "search/check.hpp"
-
 namespace shardrun::search {
 namespace {
 
@@ -108,9 +106,8 @@ std::string dump(const Json& json) {
 
 }  // namespace
 
-void answer_requests(Context& context, const Problem& problem, Engine& engine, const Lines* names) {
-  // There are no outputs to check afterwards, so a GPU's first answer is checked before it goes.
-  bool checks = context.resources().gpu != nullptr && context.is_root();
+void answer_requests(Context& context, const Problem& problem, const Lines* names,
+                     const std::function<MemoryOutputs(const Array& queries)>& search) {
   while (const auto line = context.next_request()) {
     Request request;
     try {
@@ -119,33 +116,23 @@ void answer_requests(Context& context, const Problem& problem, Engine& engine, c
       context.reply(dump({{"error", error.what()}}));
       continue;
     }
-    Json indices(request.queries.rows(), Json::array());
-    Json scores = indices;
-    Json found_names = indices;
-    search_all(context, problem, engine, request.queries, false,
-               [&](std::span<const Match> matches) {
-                 for (const Match& match : matches) {
-                   indices[match.query].push_back(match.row);
-                   scores[match.query].push_back(oriented(problem.metric, match.merit));
-                   if (names != nullptr) found_names[match.query].push_back((*names)[match.row]);
-                 }
-               });
-    if (checks && request.queries.rows() > 0) {
-      const auto match = [&](Index i) {
-        return Match{0, oriented(problem.metric, scores[0][i]), indices[0][i]};
-      };
-      Sample sample(0);
-      check_matches(problem, request.queries.values({0, problem.dims()}), std::nullopt,
-                    std::ssize(indices[0]), match, sample);
-      checks = false;
-    }
+    const MemoryOutputs outputs = search(request.queries);
+    if (!context.is_root()) continue;
+    const auto offsets = outputs.read("offsets").to_vector<Index>();
+    const auto rows = outputs.read("indices").to_vector<Index>();
+    const auto scores = outputs.read("scores").to_vector<double>();
     Json answer;
-    const auto add = [&](const char* key, Json& lists) {
+    const auto add = [&](const char* key, const auto& value_at) {
+      Json lists(request.queries.rows(), Json::array());
+      for (std::size_t query = 0; query < lists.size(); ++query) {
+        for (Index i = offsets[query]; i < offsets[query + 1]; ++i)
+          lists[query].push_back(value_at(i));
+      }
       answer[key] = std::move(request.nested ? lists : lists.front());
     };
-    add("indices", indices);
-    add("scores", scores);
-    if (names != nullptr) add("names", found_names);
+    add("indices", [&](Index i) { return rows[i]; });
+    add("scores", [&](Index i) { return scores[i]; });
+    if (names != nullptr) add("names", [&](Index i) { return (*names)[rows[i]]; });
     context.reply(dump(answer));
   }
 }

@@ -11,15 +11,9 @@ ResultWriter::ResultWriter(Context& context, Metric metric, Index queries, std::
       queries_(queries),
       top_(top),
       buffer_length_(std::clamp<Index>(context.resources().host_memory / 512, 64, 128 * kKiB)),
-      counts_(counts_in(context)) {
+      counts_(context.total<Counts>("results")) {
   indices_.written = scores_.written = counts_.cells;
   offsets_.written = counts_.query + 1;
-}
-
-ResultWriter::Counts& ResultWriter::counts_in(Context& context) {
-  auto& counts = context.root_state<Counts>("results");
-  counts.resize(1);
-  return counts.front();
 }
 
 void ResultWriter::flush() {
@@ -56,7 +50,7 @@ void ResultWriter::add(std::span<const Match> matches) {
   for (const Match& match : matches) {
     end_queries_before(match.query);
     append(indices_, match.row);
-    append(scores_, oriented(metric_, match.merit));
+    append(scores_, oriented(metric_, match.signed_score));
     ++counts_.matches;
     ++counts_.cells;
   }

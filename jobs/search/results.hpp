@@ -39,7 +39,6 @@ class ResultWriter {
   void append(Column<T>& column, T value);
   template <class T>
   void flush(Column<T>& column);
-  static Counts& counts_in(Context& context);
   void end_queries_before(Index query);
 
   Context& context_;

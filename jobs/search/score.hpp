@@ -42,14 +42,14 @@ SHARDRUN_PORTABLE double squared_length(const T* row, Index dims) {
   return ordered_sum(dims, [&](Index d) { return static_cast<double>(row[d]) * row[d]; });
 }
 
-/// A merit is a score turned so that more is better. The same step turns it back.
+/// A signed score is a score turned so that more is better. The same step turns it back.
 SHARDRUN_PORTABLE inline double oriented(Metric metric, double value) {
   return metric == Metric::L2 ? -value : value;
 }
 
 /// `sum` is Σ(q − x)² for l2, and Σ q·x otherwise. Only the cosine needs the squared lengths.
-SHARDRUN_PORTABLE inline double merit_from_sums(Metric metric, double sum, double query_square,
-                                                double row_square) {
+SHARDRUN_PORTABLE inline double signed_score_from_sums(Metric metric, double sum,
+                                                       double query_square, double row_square) {
   if (metric == Metric::Dot) return sum;
   if (metric == Metric::L2) return -std::sqrt(sum);
   // One root of the product, because sqrt(a·a) is exactly a.
@@ -63,12 +63,12 @@ SHARDRUN_INLINE double score_term(Metric metric, double query, double row) {
 }
 
 template <class T>
-SHARDRUN_PORTABLE double merit(Metric metric, const double* query, double query_square,
-                               const T* row, Index dims) {
+SHARDRUN_PORTABLE double signed_score(Metric metric, const double* query, double query_square,
+                                      const T* row, Index dims) {
   const double sum =
       ordered_sum(dims, [&](Index d) { return score_term(metric, query[d], row[d]); });
-  return merit_from_sums(metric, sum, query_square,
-                         metric == Metric::Cosine ? squared_length(row, dims) : 0);
+  return signed_score_from_sums(metric, sum, query_square,
+                                metric == Metric::Cosine ? squared_length(row, dims) : 0);
 }
 
 /// Whether a row is within the limits, from the largest size among its values.
@@ -90,12 +90,12 @@ bool is_acceptable(Metric metric, const T* row, Index dims) {
 /// Ordered by query, then best first, then by row.
 struct Match {
   Index query;
-  double merit;
+  double signed_score;
   Index row;
 
   SHARDRUN_PORTABLE bool operator<(const Match& other) const {
     if (query != other.query) return query < other.query;
-    return merit != other.merit ? merit > other.merit : row < other.row;
+    return signed_score != other.signed_score ? signed_score > other.signed_score : row < other.row;
   }
 };
 

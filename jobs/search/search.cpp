@@ -57,37 +57,36 @@ std::string describe(const char* role, const Array& matrix) {
 class Search final : public Job {
  public:
   Search(Context& context, const Arguments& arguments)
-      : context_(context),
-        is_self_(arguments.flag("self")),
-        serves_(arguments.holds<std::string>("queries")) {
+      : context_(context), serves_(arguments.holds<std::string>("queries")) {
     const Resources& resources = context.resources();
-    problem_.is_lasting = serves_ || resources.is_kept;
-    // A kept job has given out its memory before it knows K, so its lists must fit what is left.
+    problem_.is_lasting = resources.is_prepared;
+    // A prepared job has given out its memory before it knows K, so its lists must fit what is
+    // left.
     const Index memory = std::min(resources.memory, resources.host_memory);
-    list_bytes_ = resources.is_kept ? std::min(memory, 256 * kMiB) / 32 : memory / 16;
-    if (!resources.is_kept && is_self_ == arguments.has("queries"))
-      refuse("give either --queries or --self");
+    list_bytes_ = resources.is_prepared ? std::min(memory, 256 * kMiB) / 32 : memory / 16;
+    if (serves_ || !resources.is_prepared) read_source_of_queries(arguments);
+    for (const char* name : {"top", "threshold"}) {
+      if (serves_ && arguments.has(name)) selection_.set(name, arguments.values().at(name));
+    }
     read_vectors(arguments);
     const auto& metric = arguments.get<std::string>("metric");
     if (metric != "dot") problem_.metric = metric == "l2" ? Metric::L2 : Metric::Cosine;
     read_selection(arguments);
     read_row_lists(arguments);
     choose_method(arguments.get<std::string>("method"));
-    context.findings().shard = context.shard(problem_.blocks());
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_search_cuda_engine), context,
                           problem_);
   }
 
   void prepare() override {
-    context_.begin_stage("prepare", static_cast<double>(context_.findings().shard.size()));
+    context_.begin_stage("prepare", problem_.blocks());
     engine_->prepare();
     // Bad rows must be found before the first answer, and even when no query would find them.
     if (problem_.is_lasting || queries_.rows() == 0) check_gallery();
   }
 
   void take(const Arguments& arguments) override {
-    is_self_ = arguments.flag("self");
-    if (is_self_ == arguments.holds<Array>("queries")) refuse("give either --queries or --self");
+    read_source_of_queries(arguments);
     read_queries(arguments);
     read_selection(arguments);
     engine_->size_batches();
@@ -95,18 +94,29 @@ class Search final : public Job {
 
   void release() noexcept override { queries_ = {}; }
 
+  void serve(const Call& call) override {
+    answer_requests(context_, problem_, names_.get(), [&](const Array& queries) {
+      selection_.set("queries", queries);
+      return call(selection_);
+    });
+  }
+
+  [[nodiscard]] RowOutputs row_outputs() const override {
+    if (!top_) return {};
+    return {queries_, {{"indices", 0}, {"scores", 0}}};
+  }
+
   void run() override {
-    if (serves_) return answer_requests(context_, problem_, *engine_, names_.get());
     ResultWriter writer(context_, problem_.metric, queries_.rows(), top_);
     search_all(
         context_, problem_, *engine_, queries_, is_self_,
         [&](std::span<const Match> matches) { writer.add(matches); }, [&] { writer.flush(); });
     const Index matches = writer.finish();
-    if (context_.is_root()) advise(matches);
+    if (context_.is_root() && !serves_) advise(matches);
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {
-    if (serves_ || queries_.rows() == 0) return;
+    if (queries_.rows() == 0) return;
     const Index query = sample.pick(queries_.rows());
     const Array indices = outputs.read("indices");
     const Array scores = outputs.read("scores");
@@ -132,11 +142,19 @@ class Search final : public Job {
   }
 
  private:
-  [[nodiscard]] bool has_threshold() const { return std::isfinite(problem_.least_merit); }
+  [[nodiscard]] bool has_threshold() const { return std::isfinite(problem_.least_score); }
+
+  void read_source_of_queries(const Arguments& arguments) {
+    is_self_ = arguments.flag("self");
+    if (is_self_ == arguments.has("queries")) refuse("give either --queries or --self");
+    if (!serves_ && arguments.holds<std::string>("queries"))
+      refuse("only the command reads standard input; give an array");
+  }
 
   void read_queries(const Arguments& arguments) {
     Array& gallery = problem_.gallery;
-    queries_ = is_self_ ? gallery : as_queries(arguments.get<Array>("queries"), problem_.dims());
+    queries_ =
+        is_self_ ? gallery.on_host() : as_queries(arguments.get<Array>("queries"), problem_.dims());
     // An empty text or .fvecs file does not say how long its rows would be.
     if (gallery.shape() == Shape{0, 0}) gallery = gallery.reshaped({0, queries_.row_length()});
     if (queries_.shape() == Shape{0, 0}) queries_ = queries_.reshaped({0, problem_.dims()});
@@ -157,26 +175,27 @@ class Search final : public Job {
       refuse("{} is {}; a row needs 1 to {} values", gallery.name(), format_shape(gallery.shape()),
              kMostDims);
     }
-    context_.findings().inputs = {describe("gallery", gallery)};
+    context_.report().inputs = {describe("gallery", gallery)};
     if (!problem_.is_lasting && !is_self_)
-      context_.findings().inputs.push_back(describe("queries", queries_));
+      context_.report().inputs.push_back(describe("queries", queries_));
   }
 
   void read_selection(const Arguments& arguments) {
-    problem_.least_merit = -INFINITY;
+    problem_.least_score = -INFINITY;
     problem_.top = std::numeric_limits<Index>::max();
     problem_.keep = top_ = std::nullopt;
     if (arguments.has("threshold")) {
-      problem_.least_merit = oriented(problem_.metric, arguments.get<double>("threshold"));
+      problem_.least_score = oriented(problem_.metric, arguments.get<double>("threshold"));
       if (!arguments.has("top")) return;
     }
     const Index top = arguments.has("top") ? arguments.get<Index>("top") : kDefaultTop;
     const Index rows = problem_.gallery.rows();
-    if (static_cast<double>(top - rows) * static_cast<double>(queries_.rows()) > kMostPadding) {
+    if (!serves_ &&
+        static_cast<double>(top - rows) * static_cast<double>(queries_.rows()) > kMostPadding) {
       refuse("--top {} would pad the outputs with over 2^32 empty places; the gallery has {} rows",
              top, rows);
     }
-    top_ = top;
+    if (!serves_) top_ = top;  // An answer is not padded.
     problem_.top = std::clamp<Index>(rows, 1, top);
     // Lists too long to hold and merge are collected instead, which spills to disk.
     if (problem_.top * kBytes<Match> <= list_bytes_) problem_.keep = problem_.top;
@@ -223,7 +242,7 @@ class Search final : public Job {
                                context_.resources().gpu != nullptr;
       problem_.method = keeps_codes ? Method::Screen : Method::ScreenInPassing;
     }
-    context_.findings().method = problem_.method == Method::Scan ? "scan" : "screen";
+    context_.report().method = problem_.method == Method::Scan ? "scan" : "screen";
   }
 
   void check_gallery() {
@@ -250,13 +269,13 @@ class Search final : public Job {
                           static_cast<double>(top_ ? problem_.top : gallery.rows() / 10);
     const bool is_flooded = matches > 0 && static_cast<double>(matches) >= places;
     if (problem_.metric != Metric::Dot || !has_threshold() || !is_flooded) return;
-    const Range shard = context_.findings().shard;
+    const Range shard = context_.report().shard;
     std::vector<double> scratch;
     for (Index row = shard.begin; row < shard.end; row += ceil_div(shard.size(), 16)) {
       const double length =
           std::sqrt(squared_length(gallery.read({row, row + 1}, scratch).data(), problem_.dims()));
       if (length > 0 && std::abs(length - 1) > 0.01) {
-        context_.findings().notes = {
+        context_.report().notes = {
             fmt::format("the threshold left {} matches, and the rows are not of unit length (row "
                         "{} has {:.3g}); "
                         "for a similarity between -1 and 1, use --metric cosine",
@@ -267,8 +286,10 @@ class Search final : public Job {
   }
 
   Context& context_;
-  bool is_self_;
+  bool is_self_ = false;
   bool serves_;
+  /// The options that each request takes from the command line.
+  Arguments selection_;
   /// The most that one query's list may take.
   Index list_bytes_ = 0;
   Problem problem_;
@@ -284,43 +305,52 @@ class Search final : public Job {
 
 JobSpec job_spec() {
   return {
-      "search",
-      "Exact similarity search in a sharded gallery",
-      {"mpirun -n 2 shardrun search --gallery faces.npy --queries q.npy --top 5",
-       "shardrun search --gallery faces.npy --queries q.csv --metric cosine --threshold 0.8 \\\n"
-       "    --names names.txt --out found",
-       "echo '[0.1, 0.7, 0.2]' | shardrun search --gallery points.npy --queries - --metric l2"},
-      {
-          required_array("gallery", "The rows to search, [N,D]"),
-          {.name = "queries",
-           .kind = Kind::Array,
-           .value = "ARRAY",
-           .help = "[Q,D] or [D]; - answers each line of standard input",
-           .takes_requests = true,
-           .is_per_call = true,
-           .is_replicated = true},
-          per_call({"self", Kind::Flag, "",
-                    "Search the gallery against itself, leaving out each row's own index"}),
-          {"metric", Kind::Choice, "dot|cosine|l2", "The score; l2 is the distance", "dot"},
-          {.name = "top",
-           .kind = Kind::Integer,
-           .value = "K",
-           .help = "Keep each query's best K (default: 10, unless --threshold is given)",
-           .least = 1,
-           .is_per_call = true},
-          per_call({"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"}),
-          {.name = "names",
-           .kind = Kind::Path,
-           .value = "FILE",
-           .help = "A name for each gallery row: one on a line, or FILE:COLUMN",
-           .is_only_shown = true},
-          {"allow", Kind::Array, "ARRAY", "A mask [N] of the rows that may match"},
-          {"method", Kind::Choice, "auto|scan|screen",
-           "screen first builds a compact copy; the results are the same", "auto"},
-      },
-      [](Context& context, const Arguments& arguments) {
-        return std::make_unique<Search>(context, arguments);
-      }};
+      .name = "search",
+      .summary = "Exact similarity search in a sharded gallery",
+      .examples =
+          {"mpirun -n 2 shardrun search --gallery faces.npy --queries q.npy --top 5",
+           "shardrun search --gallery faces.npy --queries q.csv --metric cosine --threshold 0.8 "
+           "\\\n"
+           "    --names names.txt --out found",
+           "echo '[0.1, 0.7, 0.2]' | shardrun search --gallery points.npy --queries - --metric l2"},
+      .options =
+          {
+              read_on_gpu(required_array("gallery", "The rows to search, [N,D]")),
+              {.name = "queries",
+               .kind = Kind::Array,
+               .value = "ARRAY",
+               .help = "[Q,D] or [D]; - answers each line of standard input",
+               .takes_requests = true,
+               .is_per_call = true,
+               .is_replicated = true},
+              per_call({"self", Kind::Flag, "",
+                        "Search the gallery against itself, leaving out each row's own index"}),
+              {"metric", Kind::Choice, "dot|cosine|l2", "The score; l2 is the distance", "dot"},
+              {.name = "top",
+               .kind = Kind::Integer,
+               .value = "K",
+               .help = "Keep each query's best K (default: 10, unless --threshold is given)",
+               .least = 1,
+               .is_per_call = true},
+              per_call({"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"}),
+              {.name = "names",
+               .kind = Kind::Path,
+               .value = "FILE",
+               .help = "A name for each gallery row: one on a line, or FILE:COLUMN",
+               .is_only_shown = true},
+              {"allow", Kind::Array, "ARRAY", "A mask [N] of the rows that may match"},
+              {"method", Kind::Choice, "auto|scan|screen",
+               "screen first builds a compact copy; the results are the same", "auto"},
+          },
+      .plan =
+          [](Context& context, const Arguments& arguments) {
+            return std::make_unique<Search>(context, arguments);
+          },
+      .outputs = {
+          {"indices",
+           "The matching rows, best first: [Q, K] padded with -1, or flat for a threshold alone"},
+          {"scores", "Their scores, padded with NaN"},
+          {"offsets", "For a threshold alone: where each query's matches start, [Q + 1]"}}};
 }
 
 }  // namespace shardrun::search

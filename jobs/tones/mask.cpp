@@ -8,7 +8,7 @@
 #include <optional>
 #include <utility>
 
-#include "shardrun/elementary.hpp"
+#include "math/elementary.hpp"
 #include "shardrun/error.hpp"
 #include "shardrun/formula.hpp"
 #include "shardrun/random.hpp"

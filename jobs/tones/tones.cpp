@@ -45,7 +45,7 @@ class ToneJob final : public Job {
  public:
   ToneJob(Context& context, const Arguments& arguments)
       : context_(context),
-        inputs_(context.resources().is_kept ? without_tones(arguments) : arguments),
+        inputs_(context.resources().is_prepared ? without_tones(arguments) : arguments),
         tolerance_(arguments.get<double>("tol")),
         asked_split_(arguments.get<std::string>("split")) {
     if (tolerance_ < kFinestTolerance) {
@@ -54,9 +54,9 @@ class ToneJob final : public Job {
     for (std::size_t i = 0; i < kMethodNames.size(); ++i) {
       if (arguments.get<std::string>("method") == kMethodNames[i]) method_ = static_cast<Method>(i);
     }
-    context.findings().inputs = inputs_.describe();
+    context.report().inputs = inputs_.describe();
     if (inputs_.times.dtype().kind == 'f' && inputs_.times.dtype().fits_float()) {
-      context.findings().notes = {
+      context.report().notes = {
           fmt::format("the times are {}, and the signal is for those rounded values; radar phases "
                       "need float64 times",
                       inputs_.times.dtype().name())};
@@ -65,7 +65,7 @@ class ToneJob final : public Job {
     // Its chunk of times, which is at most a thirtieth of the cap.
     context.keep_memory(
         std::min(inputs_.times.size() * kBytes<double>, context.resources().memory / 30));
-    if (!inputs_.advice.empty()) context.findings().notes.push_back(inputs_.advice);
+    if (!inputs_.advice.empty()) context.report().notes.push_back(inputs_.advice);
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine), context);
   }
 
@@ -91,8 +91,8 @@ class ToneJob final : public Job {
     const Blocks time_blocks{inputs_.times.size(),
                              run_length_ > 0 && run_length_ <= chunking.times ? run_length_ : 1};
     const Range tone_shard = context_.shard({inputs_.freqs.size(), 1});
-    // A plan that is kept has no need to survey the same chunk of times again.
-    if (order_ || !context_.resources().is_kept) chunk_.reset();
+    // A prepared plan has no need to survey the same chunk of times again.
+    if (order_ || !context_.resources().is_prepared) chunk_.reset();
     if (chunk_ && chunk_->timing) chunk_->timing->forget_gaps();
     order_.reset();
     split_ = asked_split_ == "times" ? Split::Times : Split::Tones;
@@ -108,9 +108,8 @@ class ToneJob final : public Job {
 
     auto& reach = context_.state<double>("reach");
     reach.resize(1);
-    auto& usage = context_.root_state<Usage>("usage");
-    usage.resize(1);
-    driver.usage = usage[0];
+    auto& usage = context_.total<Usage>("usage");
+    driver.usage = usage;
     const auto step = [&](Range slice) {
       order_by_value(slice, chunking);
       in_rounds(context_, slice, chunking.times, [&](Range some) {
@@ -120,17 +119,22 @@ class ToneJob final : public Job {
       });
       if (order_) write_in_given_order(slice, chunking);
       reach[0] = context_.team().max(reach[0]);
-      usage[0] = driver.usage;
+      usage = driver.usage;
     };
     sweep(context_, "signal", time_blocks, step, merges() ? Sharing::Together : Sharing::Sharded);
     reach_ = reach[0];
     if (inputs_.is_from_mask) write_tones();
 
-    Findings& findings = context_.findings();
-    findings.method = driver.methods();
-    findings.shard = split_ == Split::Tones ? tones : times;
-    findings.details = {{"split", kSplitNames[static_cast<int>(split_)]},
-                        {"method", findings.method}};
+    JobReport& job_report = context_.report();
+    job_report.method = driver.methods();
+    job_report.shard = split_ == Split::Tones ? tones : times;
+    job_report.details = {{"split", kSplitNames[static_cast<int>(split_)]},
+                          {"method", job_report.method}};
+  }
+
+  [[nodiscard]] RowOutputs row_outputs() const override {
+    return {inputs_.times,
+            {{"signal", inputs_.output_shape.size() - inputs_.times.shape().size()}}};
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {
@@ -185,10 +189,9 @@ class ToneJob final : public Job {
   /// A checkpoint of release 0.1.0 has no note of its tones, and goes on with that release's.
   void keep_tones_of_checkpoint() {
     if (!inputs_.is_gaussian) return;
-    auto& is_gaussian = context_.state<Index>("gaussian");
-    if (is_gaussian.empty()) is_gaussian = {context_.state<double>("reach").empty() ? 1 : 0};
-    if (is_gaussian[0] == 0) inputs_.take_log_spaced(10'000);
-    context_.findings().inputs = inputs_.describe();
+    if (!context_.choice("gaussian", context_.state<double>("reach").empty()))
+      inputs_.take_log_spaced(10'000);
+    context_.report().inputs = inputs_.describe();
   }
 
   /// Between two results that are each within the bound.
@@ -435,45 +438,54 @@ class ToneJob final : public Job {
 
 JobSpec job_spec() {
   return {
-      "tones",
-      "A sum of sinusoids, such as oscillator phase noise, at any times",
-      {"shardrun tones --mask oscillator.csv --times t.npy --delays trips.npy --out noise",
-       "mpirun -n 4 shardrun tones --freqs f.npy --amps m.npy --phases p.npy --times t.npy "
-       "--out sum"},
-      {
-          per_call(or_number({"freqs", Kind::Array, "ARRAY", "Frequencies f in Hz, [F]"})),
-          per_call(or_number({"amps", Kind::Array, "ARRAY",
-                              "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"})),
-          per_call(
-              or_number({"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"})),
-          {.name = "times",
-           .kind = Kind::Array,
-           .value = "ARRAY",
-           .help = "In seconds; any shape, order and gaps",
-           .required = true,
-           .takes_any_shape = true},
-          per_call(or_number(
-              {"delays", Kind::Array, "ARRAY",
-               "Give signal(t) - signal(t - delay) for each target: [T], or [T,R] for the times' R "
-               "rows"})),
-          per_call({"mask", Kind::Array, "FILE",
-                    "Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)"}),
-          {.name = "count",
-           .kind = Kind::Integer,
-           .value = "F",
-           .help = "The mask's tones, log-spaced (default: as many as Gaussian noise needs)",
-           .least = 1,
-           .most = Index{1} << 36,
-           .is_per_call = true},
-          per_call({"seed", Kind::Integer, "S", "For the mask's phases (default: 0)"}),
-          {"tol", Kind::Real, "E", "The error allowed, over the sum of the amplitudes", "1e-8"},
-          {"split", Kind::Choice, "auto|tones|times", "What the ranks divide", "auto"},
-          {"method", Kind::Choice, "auto|direct|lattice|rows|scattered", "auto takes the cheapest",
-           "auto"},
-      },
-      [](Context& context, const Arguments& arguments) {
-        return std::make_unique<ToneJob>(context, arguments);
-      }};
+      .name = "tones",
+      .summary = "A sum of sinusoids, such as oscillator phase noise, at any times",
+      .examples =
+          {"shardrun tones --mask oscillator.csv --times t.npy --delays trips.npy --out noise",
+           "mpirun -n 4 shardrun tones --freqs f.npy --amps m.npy --phases p.npy --times t.npy "
+           "--out sum"},
+      .options =
+          {
+              per_call(or_number({"freqs", Kind::Array, "ARRAY", "Frequencies f in Hz, [F]"})),
+              per_call(
+                  or_number({"amps", Kind::Array, "ARRAY",
+                             "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"})),
+              per_call(or_number(
+                  {"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"})),
+              {.name = "times",
+               .kind = Kind::Array,
+               .value = "ARRAY",
+               .help = "In seconds; any shape, order and gaps",
+               .required = true,
+               .takes_any_shape = true},
+              per_call(or_number({"delays", Kind::Array, "ARRAY",
+                                  "Give signal(t) - signal(t - delay) for each target: [T], or "
+                                  "[T,R] for the times' R "
+                                  "rows"})),
+              per_call({"mask", Kind::Array, "FILE",
+                        "Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)"}),
+              {.name = "count",
+               .kind = Kind::Integer,
+               .value = "F",
+               .help = "The mask's tones, log-spaced (default: as many as Gaussian noise needs)",
+               .least = 1,
+               .most = Index{1} << 36,
+               .is_per_call = true},
+              per_call({"seed", Kind::Integer, "S", "For the mask's phases (default: 0)"}),
+              {"tol", Kind::Real, "E", "The error allowed, over the sum of the amplitudes", "1e-8"},
+              {"split", Kind::Choice, "auto|tones|times", "What the ranks divide", "auto"},
+              {"method", Kind::Choice, "auto|direct|lattice|rows|scattered",
+               "auto takes the cheapest", "auto"},
+          },
+      .plan =
+          [](Context& context, const Arguments& arguments) {
+            return std::make_unique<ToneJob>(context, arguments);
+          },
+      .outputs = {{"signal",
+                   "In the times' shape, after an axis of realisations and one of targets, if any"},
+                  {"freqs", "With a mask: the tones' frequencies"},
+                  {"amps", "With a mask: their amplitudes"},
+                  {"phases", "With a mask: their phases"}}};
 }
 
 }  // namespace shardrun::tones

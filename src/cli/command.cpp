@@ -12,6 +12,17 @@
 
 namespace shardrun {
 
+namespace {
+
+int report_error(const Error& error, bool prints) {
+  cli::yield_to_signal();
+  const char* kind = error.status() == Status::Stopped ? "" : "error: ";
+  if (prints) std::cerr << fmt::format("shardrun: {}{}\n", kind, printable(error.what()));
+  return cli::settle_status(static_cast<int>(error.status()));
+}
+
+}  // namespace
+
 int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
   std::ios::sync_with_stdio(false);
   // Before MPI starts, which takes long enough for a signal to arrive.
@@ -33,8 +44,13 @@ int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
       rank_timeout = static_cast<double>(command.common.get<Index>("rank-timeout"));
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
-  const cli::Launch launch(rank_timeout);
-  Team team(launch.communicator());
+  std::optional<cli::Launch> launch;
+  try {
+    launch.emplace(rank_timeout);
+  } catch (const Error& error) {
+    return report_error(error, true);
+  }
+  Team team(launch->connect());
   try {
     team.together([&] {
       cli::check_world(team.size());
@@ -50,12 +66,7 @@ int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
       }
     });
   } catch (const Error& error) {
-    cli::yield_to_signal();
-    if (team.is_root() && (team.size() > 1 || cli::own_tasks().rank == 0)) {
-      const char* kind = error.status() == Status::Stopped ? "" : "error: ";
-      std::cerr << fmt::format("shardrun: {}{}\n", kind, printable(error.what()));
-    }
-    return cli::settle_status(static_cast<int>(error.status()));
+    return report_error(error, team.is_root() && (team.size() > 1 || cli::own_tasks().rank == 0));
   }
   return cli::settle_status(0);
 }

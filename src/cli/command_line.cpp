@@ -91,6 +91,13 @@ Arguments given(const cxxopts::ParseResult& result, const std::vector<Option>& o
   return arguments;
 }
 
+std::string list_outputs(const JobSpec& spec) {
+  std::string text = spec.outputs.empty() ? "" : "\nOutputs:\n";
+  for (const OutputSpec& output : spec.outputs)
+    text += fmt::format("  {:<12}{}\n", output.name, output.help);
+  return text;
+}
+
 std::string overview(const std::string& program, const std::vector<JobEntry>& jobs) {
   std::string text = fmt::format(
       "{0} runs a job sharded over MPI ranks, on GPUs or CPUs.\n\n"
@@ -128,8 +135,8 @@ void parse_options(std::span<const std::string> words, Command& command) {
   try {
     const auto result = parser.parse(static_cast<int>(own.size()), own.data());
     if (result.count("help") > 0) {
-      command.text = fmt::format("{}\nExamples:\n  {}\n", parser.help({spec.name, shared_title}),
-                                 fmt::join(spec.examples, "\n  "));
+      command.text = fmt::format("{}{}\nExamples:\n  {}\n", parser.help({spec.name, shared_title}),
+                                 list_outputs(spec), fmt::join(spec.examples, "\n  "));
       return;
     }
     command.arguments = given(result, spec.options);

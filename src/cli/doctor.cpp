@@ -9,15 +9,16 @@
 #include "cli/command_line.hpp"
 #include "cli/launch.hpp"
 #include "cli/tool.hpp"
+#include "comm/transport.hpp"
 #include "io/tables.hpp"
 #include "io/text.hpp"
+#include "math/simd.hpp"
 #include "runtime/gpu_module.hpp"
 #include "runtime/host.hpp"
 #include "runtime/placement.hpp"
+#include "runtime/self_test.hpp"
 #include "shardrun/formula.hpp"
 #include "shardrun/random.hpp"
-#include "shardrun/simd.hpp"
-#include "shardrun/trial.hpp"
 
 namespace shardrun::cli {
 namespace {
@@ -25,10 +26,11 @@ namespace {
 constexpr Index kSamples = 32;
 
 std::string mpi_version() {
-  std::string text(MPI_MAX_LIBRARY_VERSION_STRING, '\0');
-  int length = 0;
-  MPI_Get_library_version(text.data(), &length);
-  return text.substr(0, text.find_first_of(std::string_view(",\n\0", 3)));
+  try {
+    return mpi().version();
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 class Doctor {

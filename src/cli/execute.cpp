@@ -12,7 +12,7 @@
 #include "cli/terminal.hpp"
 #include "io/file.hpp"
 #include "io/formats.hpp"
-#include "io/npy_outputs.hpp"
+#include "io/numpy/npy_outputs.hpp"
 #include "io/tables.hpp"
 
 namespace shardrun::cli {
@@ -125,7 +125,7 @@ void execute(const Command& command, Team& team) {
   team.barrier();
   if (!team.is_root()) return;
   if (const std::string advice = binding_advice(); !advice.empty())
-    report.ranks.front().findings.notes.push_back(advice);
+    report.ranks.front().job_report.notes.push_back(advice);
   if (stores) {
     for (const auto& [name, value] : command.common.values()) report.arguments.set(name, value);
     folder.commit(report);

@@ -73,15 +73,15 @@ Launch::Launch(double rank_timeout) {
   // After a crash, Open MPI's own handler can hang, and the job with it.
   setenv("OMPI_MCA_opal_signal", "", 0);
   watchdog_.emplace(rank_timeout);
-  int provided = 0;
-  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
-  watchdog_->join_ring();
+  world_ = mpi().initialise();
+  watchdog_->join_ring(*world_);
 }
 
 Launch::~Launch() {
   if (!watchdog_) return;
   watchdog_->leave_ring();
-  MPI_Finalize();
+  world_.reset();
+  mpi().finalise();
 }
 
 std::string binding_advice() {

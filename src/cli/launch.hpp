@@ -1,8 +1,6 @@
 // What mpirun and srun do to a process, and what it must do about that.
 #pragma once
 
-#include <mpi.h>
-
 #include <optional>
 #include <string>
 #include <vector>
@@ -20,9 +18,13 @@ class Launch {
   Launch(const Launch&) = delete;
   Launch& operator=(const Launch&) = delete;
 
-  [[nodiscard]] MPI_Comm communicator() const { return watchdog_ ? MPI_COMM_WORLD : MPI_COMM_NULL; }
+  /// Collective: a new transport among all ranks; null for a lone process.
+  [[nodiscard]] std::unique_ptr<Transport> connect() const {
+    return world_ ? world_->first(world_->size()) : nullptr;
+  }
 
  private:
+  std::unique_ptr<Transport> world_;
   std::optional<Watchdog> watchdog_;
 };
 

@@ -12,11 +12,11 @@
 #include "cli/terminal.hpp"
 #include "cli/tool.hpp"
 #include "io/file.hpp"
-#include "io/npy_outputs.hpp"
+#include "io/numpy/npy_outputs.hpp"
 #include "io/tables.hpp"
 #include "io/text.hpp"
 #include "runtime/placement.hpp"
-#include "shardrun/trial.hpp"
+#include "runtime/self_test.hpp"
 
 namespace shardrun::cli {
 namespace {

@@ -109,15 +109,15 @@ void Terminal::summarise(const Report& report, const std::string& folder) {
   if (quiet_) return;
   const RankReport& root = report.ranks.front();
   const Seconds& seconds = report.seconds;
-  std::vector<std::string> lines = root.findings.inputs;
+  std::vector<std::string> lines = root.job_report.inputs;
   for (const Array& array : arrays_in(report.arguments)) describe_reading(array, lines);
   lines.push_back(fmt::format("{} on {} ({}): {} of {}, method {}", report.job, report.backend,
                               report.backend_reason, counted(report.ranks.size(), "rank"),
-                              counted(root.threads, "thread"), root.findings.method));
+                              counted(root.threads, "thread"), root.job_report.method));
   lines.push_back(fmt::format(
       "seconds: load {:.3f}, prepare {:.3f}, run {:.3f}, write {:.3f}", seconds.load,
       seconds.prepare, *std::min_element(seconds.runs.begin(), seconds.runs.end()), seconds.write));
-  for (const std::string& note : root.findings.notes) lines.push_back("note: " + note);
+  for (const std::string& note : root.job_report.notes) lines.push_back("note: " + note);
   if (report.checks > 0)
     lines.push_back(counted(report.checks, "sample") + " rechecked on the host");
   if (report.resumed) lines.emplace_back("resumed from the checkpoint");

@@ -4,11 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <condition_variable>
 
 #include "cli/signals.hpp"
-#include "comm/mpi_turn.hpp"
+#include "comm/backoff.hpp"
 #include "io/file.hpp"
 #include "runtime/stopwatch.hpp"
 
@@ -17,14 +16,12 @@ namespace {
 
 /// A heartbeat holds its sender's host name, and the farewell is empty.
 constexpr int kHeartbeatTag = 7;
-constexpr int kLongestHostName = 256;
 constexpr double kWarningSeconds = 30;
 
-std::string receive_heartbeat(int sender) {
-  std::array<char, kLongestHostName + 1> name{};
-  MPI_Recv(name.data(), kLongestHostName, MPI_CHAR, sender, kHeartbeatTag, MPI_COMM_WORLD,
-           MPI_STATUS_IGNORE);
-  return name.data();
+std::string receive_heartbeat(Transport& ranks, const Transport::Envelope& message) {
+  std::string name(message.bytes, '\0');
+  finish(ranks, ranks.receive(std::as_writable_bytes(std::span(name)), message.from, message.tag));
+  return name;
 }
 
 }  // namespace
@@ -34,49 +31,42 @@ Watchdog::Watchdog(double limit_seconds)
       own_host_(host_name()),
       thread_([this](const std::stop_token& stop) { watch(stop); }) {}
 
-void Watchdog::join_ring() {
-  int rank = 0;
-  int size = 0;
-  int threading = 0;
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &size);
-  MPI_Query_thread(&threading);
-  previous_ = (rank + size - 1) % size;
-  next_ = (rank + 1) % size;
-  const bool can_watch = threading >= MPI_THREAD_SERIALIZED;
+void Watchdog::join_ring(Transport& ranks) {
+  ranks_ = &ranks;
+  previous_ = (ranks.rank() + ranks.size() - 1) % ranks.size();
+  next_ = (ranks.rank() + 1) % ranks.size();
+  const bool can_watch = mpi().allows_threads();
   if (can_watch) exchange_heartbeats();
   phase_ = can_watch ? Phase::InRing : Phase::Unwatched;
 }
 
 void Watchdog::leave_ring() {
-  const std::scoped_lock turn(mpi_turn);
+  const std::scoped_lock turn(mpi().turn());
   if (phase_.exchange(Phase::Ending) != Phase::InRing) return;
   // MPI may end only once every message has been received.
-  std::array<MPI_Request, 2> sends{heartbeat_};
-  MPI_Isend(nullptr, 0, MPI_CHAR, next_, kHeartbeatTag, MPI_COMM_WORLD, &sends[1]);
-  while (!receive_heartbeat(previous_).empty()) {
+  const auto farewell = ranks_->send({}, next_, kHeartbeatTag, false);
+  for (const Backoff backoff;; backoff.pause()) {
+    const auto message = ranks_->probe(previous_, kHeartbeatTag);
+    if (message && receive_heartbeat(*ranks_, *message).empty()) break;
   }
-  MPI_Waitall(sends.size(), sends.data(), MPI_STATUSES_IGNORE);
+  finish(*ranks_, *heartbeat_);
+  finish(*ranks_, farewell);
 }
 
 bool Watchdog::exchange_heartbeats() {
-  int is_ready = 0;
-  MPI_Test(&heartbeat_, &is_ready, MPI_STATUS_IGNORE);
-  if (is_ready != 0) {
-    MPI_Isend(own_host_.data(), static_cast<int>(own_host_.size()), MPI_CHAR, next_, kHeartbeatTag,
-              MPI_COMM_WORLD, &heartbeat_);
-  }
+  if (!heartbeat_ || ranks_->is_complete(*heartbeat_))
+    heartbeat_ = ranks_->send(std::as_bytes(std::span(own_host_)), next_, kHeartbeatTag, false);
   bool is_heard = false;
   // MPI takes in new messages while it looks, so the first look may miss one.
   for (int misses = 0; misses < 8;) {
-    MPI_Status status{};
-    int length = 0;
-    MPI_Iprobe(previous_, kHeartbeatTag, MPI_COMM_WORLD, &is_ready, &status);
-    if (is_ready != 0) MPI_Get_count(&status, MPI_CHAR, &length);
+    const auto message = ranks_->probe(previous_, kHeartbeatTag);
+    is_heard = is_heard || message;
     // The farewell is left for `leave_ring`.
-    if (length > 0) previous_host_ = receive_heartbeat(previous_);
-    is_heard = is_heard || is_ready != 0;
-    misses += length > 0 ? 0 : 1;
+    if (message && message->bytes > 0) {
+      previous_host_ = receive_heartbeat(*ranks_, *message);
+    } else {
+      ++misses;
+    }
   }
   return is_heard;
 }
@@ -100,7 +90,7 @@ void Watchdog::watch(const std::stop_token& stop) {
     if (sleeper.wait_for(sleeping, stop, tick, [&] { return stop.stop_requested(); })) return;
     bool is_heard = phase_ == Phase::Unwatched || std::exchange(phase, phase_) != phase_;
     if (phase == Phase::InRing) {
-      const std::unique_lock turn(mpi_turn, tick);
+      const std::unique_lock turn(mpi().turn(), tick);
       if (turn && phase_ == Phase::InRing) is_heard = exchange_heartbeats() || is_heard;
     }
     // A longer gap is this process's own, as when the whole job was suspended.
@@ -118,7 +108,7 @@ void Watchdog::watch(const std::stop_token& stop) {
       awaited(), limit_);
   alarm(10);  // What follows may hang too, if the network is down.
   remove_unfinished_folder();
-  if (phase_ == Phase::InRing && mpi_turn.try_lock_for(tick)) MPI_Abort(MPI_COMM_WORLD, 1);
+  if (phase_ == Phase::InRing && mpi().turn().try_lock_for(tick)) mpi().abort();
   _exit(1);
 }
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <atomic>
 #include <cstdint>
 #include <string>
 #include <thread>
+
+#include "comm/transport.hpp"
 
 namespace shardrun::cli {
 
@@ -17,7 +17,8 @@ class Watchdog {
   /// Until `join_ring`, it counts the time that MPI takes to start.
   explicit Watchdog(double limit_seconds);
 
-  void join_ring();
+  /// `ranks` is for the heartbeats alone.
+  void join_ring(Transport& ranks);
   /// Collective. From then on it counts the time that MPI takes to end.
   void leave_ring();
 
@@ -35,7 +36,8 @@ class Watchdog {
   int next_ = 0;
   std::string own_host_;
   std::string previous_host_;
-  MPI_Request heartbeat_ = MPI_REQUEST_NULL;
+  Transport* ranks_ = nullptr;
+  std::optional<Transport::Request> heartbeat_;
   std::jthread thread_;
 };
 

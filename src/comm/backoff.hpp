@@ -2,6 +2,8 @@
 
 #include <chrono>
 
+#include "comm/transport.hpp"
+
 namespace shardrun {
 
 /// The pauses of one wait for other ranks. MPI's own waits spin, which would take a core from the
@@ -15,5 +17,10 @@ class Backoff {
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
+
+/// For a transfer that both ends have begun.
+inline void finish(Transport& transport, Transport::Request request) {
+  for (const Backoff backoff; !transport.is_complete(request);) backoff.pause(true);
+}
 
 }  // namespace shardrun

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 #include <deque>
-#include <memory>
 #include <new>
 #include <utility>
 
 #include "comm/backoff.hpp"
-#include "comm/mpi_turn.hpp"
+#include "runtime/scope_exit.hpp"
 #include "shardrun/blocks.hpp"
 
 namespace shardrun {
@@ -49,12 +48,6 @@ Error error_from(const std::exception_ptr& thrown, int rank) {
   }
 }
 
-Index size_of(const MPI_Status& message) {
-  int bytes = 0;
-  in_turn(MPI_Get_count, &message, MPI_BYTE, &bytes);
-  return bytes;
-}
-
 template <class T>
 std::span<std::byte> bytes_of(T& value) {
   return std::as_writable_bytes(std::span(&value, 1));
@@ -62,28 +55,20 @@ std::span<std::byte> bytes_of(T& value) {
 
 }  // namespace
 
-Channel::Channel(MPI_Comm communicator) {
-  if (communicator == MPI_COMM_NULL) return;
-  in_turn(MPI_Comm_dup, communicator, &communicator_);
-  in_turn(MPI_Comm_set_errhandler, communicator_, MPI_ERRORS_ARE_FATAL);
-  in_turn(MPI_Comm_rank, communicator_, &rank_);
-  in_turn(MPI_Comm_size, communicator_, &size_);
-}
+Channel::Channel(std::unique_ptr<Transport> transport)
+    : transport_(std::move(transport)),
+      rank_(transport_ ? transport_->rank() : 0),
+      size_(transport_ ? transport_->size() : 1) {}
 
-Channel::~Channel() {
-  if (communicator_ != MPI_COMM_NULL) in_turn(MPI_Comm_free, &communicator_);
-}
-
-void Channel::post(const void* data, std::size_t bytes, int to, int tag) {
-  const bool waits = tag == kLengthTag || bytes >= kLeastSynchronous;
-  in_turn(waits ? MPI_Issend : MPI_Isend, data, static_cast<int>(bytes), MPI_BYTE, to, tag,
-          communicator_, &sends_.emplace_back());
+void Channel::post(std::span<const std::byte> bytes, int to, int tag) {
+  const bool waits = tag == kLengthTag || bytes.size() >= kLeastSynchronous;
+  sends_.push_back(transport_->send(bytes, to, tag, waits));
   ++balance_;
 }
 
 bool Channel::progress() {
   const bool has_moved =
-      std::erase_if(sends_, [](MPI_Request request) { return is_complete(request); }) > 0;
+      std::erase_if(sends_, [&](auto request) { return transport_->is_complete(request); }) > 0;
   is_busy_ = (is_busy_ || (has_moved && sends_long_)) && !sends_.empty();
   return sends_.empty();
 }
@@ -97,31 +82,21 @@ void Channel::wait_until(const std::function<bool()>& is_done) {
   }
 }
 
-std::optional<MPI_Status> Channel::probe(int from, int tag) {
-  int found = 0;
-  MPI_Status message{};
-  in_turn(MPI_Iprobe, from, tag, communicator_, &found, &message);
-  return found != 0 ? std::optional(message) : std::nullopt;
-}
-
 /// The message has been posted, and its sender stays in MPI until it has gone.
 void Channel::receive_into(std::span<std::byte> room, int from, int tag) {
-  MPI_Request request = MPI_REQUEST_NULL;
-  in_turn(MPI_Irecv, room.data(), static_cast<int>(room.size()), MPI_BYTE, from, tag, communicator_,
-          &request);
-  for (const Backoff backoff; !is_complete(request);) backoff.pause(true);
+  finish(*transport_, transport_->receive(room, from, tag));
   --balance_;
 }
 
 void Channel::receive(int from, const Allocate& allocate) {
-  std::optional<MPI_Status> message;
+  std::optional<Transport::Envelope> message;
   wait_until([&] {
     progress();
-    message = probe(from, MPI_ANY_TAG);
-    return message && message->MPI_TAG != kAlarmTag;
+    message = transport_->probe(from, Transport::kAny);
+    return message && message->tag != kAlarmTag;
   });
-  Index length = size_of(*message);
-  if (message->MPI_TAG == kLengthTag) receive_into(bytes_of(length), from, kLengthTag);
+  Index length = message->bytes;
+  if (message->tag == kLengthTag) receive_into(bytes_of(length), from, kLengthTag);
   std::span<std::byte> room;
   try {
     room = allocate(length);
@@ -141,10 +116,11 @@ void Channel::exchange(std::span<const std::byte> bytes, std::span<const int> to
   sends_long_ = length > kLongestShort;
   sends_.reserve(to.size() * (2 + length / kPieceBytes));
   for (const int receiver : to) {
-    if (sends_long_) post(&length, sizeof(length), receiver, kLengthTag);
-    if (length == 0) post(nullptr, 0, receiver, kDataTag);
-    for_pieces({0, length}, kPieceBytes,
-               [&](Range piece) { post(&bytes[piece.begin], piece.size(), receiver, kDataTag); });
+    if (sends_long_) post(std::as_bytes(std::span(&length, 1)), receiver, kLengthTag);
+    if (length == 0) post({}, receiver, kDataTag);
+    for_pieces({0, length}, kPieceBytes, [&](Range piece) {
+      post(bytes.subspan(piece.begin, piece.size()), receiver, kDataTag);
+    });
   }
   if (from != kNobody) receive(from, allocate);
   wait_until([&] { return progress(); });
@@ -165,8 +141,7 @@ double Channel::barrier(double value) {
 
 void Channel::scope(const std::function<void()>& work) {
   scopes_.push_back(++stage_);
-  const std::unique_ptr<Channel, void (*)(Channel*)> closer(
-      this, [](Channel* channel) { channel->scopes_.pop_back(); });
+  const ScopeExit closer([&] { scopes_.pop_back(); });
   try {
     work();
     barrier();
@@ -183,9 +158,9 @@ void Channel::scope(const std::function<void()>& work) {
 }
 
 bool Channel::is_alarmed() {
-  while (const auto alarm = probe(MPI_ANY_SOURCE, kAlarmTag)) {
+  while (const auto alarm = transport_->probe(Transport::kAny, kAlarmTag)) {
     Index stage = 0;
-    receive_into(bytes_of(stage), alarm->MPI_SOURCE, kAlarmTag);
+    receive_into(bytes_of(stage), alarm->from, kAlarmTag);
     alarm_stage_ = std::min(alarm_stage_, stage);
   }
   return alarm_stage_ <= stage_;
@@ -195,22 +170,23 @@ void Channel::poll() {
   if (size_ > 1 && is_alarmed()) throw Alarm{};
 }
 
-Index Channel::all_reduce(Index value, MPI_Op operation, const std::function<void()>& meanwhile) {
-  MPI_Request request = MPI_REQUEST_NULL;
-  in_turn(MPI_Iallreduce, MPI_IN_PLACE, &value, 1, MPI_INT64_T, operation, communicator_, &request);
+Index Channel::all_reduce(Index value, Transport::Reduction reduction,
+                          const std::function<void()>& meanwhile) {
+  const auto request = transport_->all_reduce(value, reduction);
   for (const Backoff backoff;; backoff.pause(is_busy_)) {
     meanwhile();
-    if (is_complete(request)) return value;
+    if (transport_->is_complete(request)) return value;
   }
 }
 
 void Channel::discard_messages() {
   progress();
   is_alarmed();
-  for (std::optional<MPI_Status> message;
-       (message = probe(MPI_ANY_SOURCE, MPI_ANY_TAG)) && message->MPI_TAG != kAlarmTag;) {
-    std::vector<std::byte> room(size_of(*message));
-    receive_into(room, message->MPI_SOURCE, message->MPI_TAG);
+  for (std::optional<Transport::Envelope> message;
+       (message = transport_->probe(Transport::kAny, Transport::kAny)) &&
+       message->tag != kAlarmTag;) {
+    std::vector<std::byte> room(message->bytes);
+    receive_into(room, message->from, message->tag);
   }
 }
 
@@ -223,15 +199,16 @@ void Channel::agree_on_error(const std::exception_ptr& own) {
     alarm_stage_ = std::min(alarm_stage_, stage_);
   }
   std::deque<Index> alarms;
-  const Index first = all_reduce(own ? stage_ * size_ + rank_ : kNever, MPI_MIN, [&] {
-    discard_messages();
-    if (!alarms.empty() && alarms.back() == alarm_stage_) return;
-    alarms.push_back(alarm_stage_);
-    for (int stride = 1; stride < size_; stride *= 2)
-      post(&alarms.back(), sizeof(Index), (rank_ + stride) % size_, kAlarmTag);
-  });
+  const Index first =
+      all_reduce(own ? stage_ * size_ + rank_ : kNever, Transport::Reduction::Min, [&] {
+        discard_messages();
+        if (!alarms.empty() && alarms.back() == alarm_stage_) return;
+        alarms.push_back(alarm_stage_);
+        for (int stride = 1; stride < size_; stride *= 2)
+          post(bytes_of(alarms.back()), (rank_ + stride) % size_, kAlarmTag);
+      });
   // Every rank is here now, and sends nothing more.
-  while (all_reduce(balance_, MPI_SUM, [&] { discard_messages(); }) != 0) {
+  while (all_reduce(balance_, Transport::Reduction::Sum, [&] { discard_messages(); }) != 0) {
   }
   for (const Backoff backoff; !progress();) backoff.pause();
   alarm_stage_ = kNever;
@@ -240,11 +217,9 @@ void Channel::agree_on_error(const std::exception_ptr& own) {
   std::string text =
       rank_ == sender ? static_cast<char>(verdict_->status()) + std::string(verdict_->what()) : "";
   // This also keeps any rank from sending anew while another still discards.
-  text.resize(all_reduce(std::ssize(text), MPI_MAX, [] {}));
-  MPI_Request request = MPI_REQUEST_NULL;
-  in_turn(MPI_Ibcast, text.data(), static_cast<int>(text.size()), MPI_CHAR, sender, communicator_,
-          &request);
-  for (const Backoff backoff; !is_complete(request);) backoff.pause();
+  text.resize(all_reduce(std::ssize(text), Transport::Reduction::Max, [] {}));
+  const auto request = transport_->broadcast(std::as_writable_bytes(std::span(text)), sender);
+  for (const Backoff backoff; !transport_->is_complete(request);) backoff.pause();
   verdict_ =
       Error(static_cast<Status>(text.front()), text.substr(1), own ? verdict_->cause() : nullptr);
   failed_stage_ = first / size_;

@@ -9,8 +9,6 @@
 // its stage, and a rank acts on it only once it has got that far.
 #pragma once
 
-#include <mpi.h>
-
 #include <exception>
 #include <functional>
 #include <limits>
@@ -18,6 +16,7 @@
 #include <span>
 #include <vector>
 
+#include "comm/transport.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun {
@@ -28,16 +27,13 @@ class Channel {
   /// Gives the room for a message of this many bytes.
   using Allocate = std::function<std::span<std::byte>(std::size_t bytes)>;
 
-  /// With MPI_COMM_NULL it is this process alone, and makes no MPI call.
-  explicit Channel(MPI_Comm communicator);
-  ~Channel();
-  Channel(const Channel&) = delete;
-  Channel& operator=(const Channel&) = delete;
+  /// With no transport it is this process alone.
+  explicit Channel(std::unique_ptr<Transport> transport);
 
   [[nodiscard]] int rank() const { return rank_; }
   [[nodiscard]] int size() const { return size_; }
   /// For MPI's own collectives, which hear no alarm and so must follow a barrier.
-  [[nodiscard]] MPI_Comm communicator() const { return communicator_; }
+  [[nodiscard]] Transport& transport() const { return *transport_; }
 
   /// Sends `bytes` to each rank in `to`, while it receives one message from `from`.
   void exchange(std::span<const std::byte> bytes, std::span<const int> to, int from = kNobody,
@@ -53,24 +49,24 @@ class Channel {
  private:
   static constexpr Index kNever = std::numeric_limits<Index>::max();
 
-  void post(const void* data, std::size_t bytes, int to, int tag);
+  void post(std::span<const std::byte> bytes, int to, int tag);
   /// Whether all that was posted has gone.
   bool progress();
   void wait_until(const std::function<bool()>& is_done);
   void receive(int from, const Allocate& allocate);
   void receive_into(std::span<std::byte> room, int from, int tag);
-  std::optional<MPI_Status> probe(int from, int tag);
   bool is_alarmed();
 
   void agree_on_error(const std::exception_ptr& own);
-  Index all_reduce(Index value, MPI_Op operation, const std::function<void()>& meanwhile);
+  Index all_reduce(Index value, Transport::Reduction reduction,
+                   const std::function<void()>& meanwhile);
   void discard_messages();
   [[noreturn]] void unwind();
 
-  MPI_Comm communicator_ = MPI_COMM_NULL;
+  std::unique_ptr<Transport> transport_;
   int rank_ = 0;
   int size_ = 1;
-  std::vector<MPI_Request> sends_;
+  std::vector<Transport::Request> sends_;
   /// Whether a long message is being sent, and whether a receiver has started on it.
   bool sends_long_ = false;
   bool is_busy_ = false;

@@ -5,7 +5,6 @@
 
 #include "comm/backoff.hpp"
 #include "comm/channel.hpp"
-#include "comm/mpi_turn.hpp"
 #include "shardrun/blocks.hpp"
 
 namespace shardrun {
@@ -20,8 +19,12 @@ void pack(std::span<const std::byte> bytes, std::vector<std::byte>& packed) {
 
 }  // namespace
 
-Team::Team(MPI_Comm communicator)
-    : channel_(std::make_unique<Channel>(communicator)),
+Team::Team() : Team(std::unique_ptr<Transport>()) {}
+
+Team::Team(std::span<const std::byte> communicator) : Team(mpi().connect(communicator)) {}
+
+Team::Team(std::unique_ptr<Transport> transport)
+    : channel_(std::make_unique<Channel>(std::move(transport))),
       rank_(channel_->rank()),
       size_(channel_->size()) {
   for_tree_rounds([&](int to, int from) {
@@ -42,16 +45,17 @@ Team::Timer::~Timer() {
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
 }
 
+std::unique_ptr<Transport> Team::split(int count) {
+  barrier();
+  return channel_->transport().first(count);
+}
+
 void Team::on_first(int count, const std::function<void(Team&)>& work) {
   if (count == size_) return together([&] { work(*this); });
-  barrier();
-  MPI_Comm part = MPI_COMM_NULL;
-  in_turn(MPI_Comm_split, channel_->communicator(), rank_ < count ? 0 : MPI_UNDEFINED, rank_,
-          &part);
+  auto part = split(count);
   together([&] {
-    if (part == MPI_COMM_NULL) return;
-    Team some(part);
-    in_turn(MPI_Comm_free, &part);
+    if (!part) return;
+    Team some(std::move(part));
     some.together([&] { work(some); });
   });
 }
@@ -91,12 +95,8 @@ void Team::sum(std::span<double> values) {
   barrier();
   // In pieces, so that MPI's own buffers stay small and in the cache.
   for_pieces({0, std::ssize(values)}, 64 * kKiB, [&](Range piece) {
-    double* data = &values[piece.begin];
-    MPI_Request request = MPI_REQUEST_NULL;
-    in_turn(MPI_Ireduce, is_root() ? MPI_IN_PLACE : data, is_root() ? data : nullptr,
-            static_cast<int>(piece.size()), MPI_DOUBLE, MPI_SUM, 0, channel_->communicator(),
-            &request);
-    for (const Backoff backoff; !is_complete(request);) backoff.pause(true);
+    Transport& transport = channel_->transport();
+    finish(transport, transport.sum(values.subspan(piece.begin, piece.size())));
   });
 }
 

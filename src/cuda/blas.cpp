@@ -18,8 +18,8 @@ Blas::Blas(cudaStream_t stream) {
   check_blas(cublasSetStream(handle_, stream), "take a stream");
 }
 
-void Blas::substitute(const DeviceArray<double*>& factors, Index dims,
-                      const DeviceArray<double*>& rhs, Index columns, bool backward) const {
+void Blas::trsm(const DeviceArray<double*>& factors, Index dims, const DeviceArray<double*>& rhs,
+                Index columns, bool backward) const {
   // Transposed, L·X = B is Xᵀ·U = Bᵀ.
   const double one = 1;
   const auto n = static_cast<int>(dims);

@@ -14,8 +14,8 @@ class Blas {
   Blas& operator=(const Blas&) = delete;
 
   /// See Device::substitute.
-  void substitute(const DeviceArray<double*>& factors, Index dims, const DeviceArray<double*>& rhs,
-                  Index columns, bool backward) const;
+  void trsm(const DeviceArray<double*>& factors, Index dims, const DeviceArray<double*>& rhs,
+            Index columns, bool backward) const;
 
  private:
   cublasHandle_t handle_ = nullptr;

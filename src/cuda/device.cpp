@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "cuda/arrays.hpp"
 #include "cuda/blas.hpp"
 #include "cuda/check.hpp"
 #include "cuda/current_device.hpp"
@@ -10,6 +11,7 @@
 #include "cuda/nccl.hpp"
 #include "cuda/solver.hpp"
 #include "cuda/staging.hpp"
+#include "runtime/scope_exit.hpp"
 
 namespace shardrun::cuda {
 
@@ -24,6 +26,13 @@ Index attribute(cudaDeviceAttr name, int ordinal) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, name, ordinal), "describe the GPU");
   return value;
+}
+
+/// What this rank holds of `array`, and the number of its first element.
+std::pair<const Array&, Index> held_part(const Array& array) {
+  const OwnRows* own = array.source().own_rows();
+  if (own == nullptr) return {array, 0};
+  return {own->array, own->rows.begin * own->array.row_length()};
 }
 
 }  // namespace
@@ -144,6 +153,29 @@ void Device::download_bytes(const std::byte* from, std::span<std::byte> bytes) c
       stream_);
 }
 
+Range Device::elements_here(const Array& array) const {
+  if (array.size() == 0) return {};
+  const auto [part, first] = held_part(array);
+  const GpuLayout* layout = part.source().gpu_layout();
+  if (layout == nullptr || layout->ordinal != staging_->ordinal()) return {};
+  return {first, first + part.size()};
+}
+
+const std::byte* Device::in_place(const Array& array, Range range, DType dtype) const {
+  const Range here = elements_here(array);
+  if (range.empty() || range.begin < here.begin || range.end > here.end) return nullptr;
+  const std::byte* address = address_in_place(*held_part(array).first.source().gpu_layout(),
+                                              range.begin - here.begin, dtype);
+  // Kernels load 16 bytes at a time.
+  return reinterpret_cast<std::uintptr_t>(address) % 16 == 0 ? address : nullptr;
+}
+
+void Device::gather(const Array& array, Range range, DType dtype, std::byte* to) const {
+  const auto [part, first] = held_part(array);
+  cuda::gather(*part.source().gpu_layout(), {range.begin - first, range.end - first}, dtype, to,
+               stream_);
+}
+
 void Device::allow_shared(const void* kernel, Index bytes) const {
   // Half, to leave room for the static part.
   if (bytes <= kDefaultSharedBytes / 2) return;
@@ -198,15 +230,15 @@ void Device::zero(std::span<std::byte> on_device) const {
     check(cudaMemsetAsync(on_device.data(), 0, on_device.size(), stream_), "clear memory");
 }
 
-void Device::factorise(double* matrices, Index dims, Index count, int* failures) {
+void Device::potrf(double* matrices, Index dims, Index count, int* failures) {
   if (!solver_) solver_ = std::make_unique<Solver>(*this);
-  solver_->factorise(matrices, dims, count, failures);
+  solver_->potrf(matrices, dims, count, failures);
 }
 
-void Device::substitute(double* factors, Index dims, Index count, double* rhs, Index columns,
-                        bool backward) {
-  blas().substitute(addresses_of(*this, factors, dims * dims, count), dims,
-                    addresses_of(*this, rhs, dims * columns, count), columns, backward);
+void Device::trsm(double* factors, Index dims, Index count, double* rhs, Index columns,
+                  bool backward) {
+  blas().trsm(addresses_of(*this, factors, dims * dims, count), dims,
+              addresses_of(*this, rhs, dims * columns, count), columns, backward);
 }
 
 Blas& Device::blas() {
@@ -247,14 +279,16 @@ void Device::exchange(std::span<const std::byte> sent, int to, std::span<std::by
   upload<std::byte>(team_.transfer<std::byte>(outgoing, to, from), received.data());
 }
 
-void Device::for_tree_rounds(const std::function<void(int to, int from)>& step) {
+void Device::for_tree_rounds(Index bytes, const std::function<void(int to, int from)>& step) {
   if (team_.size() == 1) return;
   const Team::Timer timer = time_merge();
+  is_in_small_merge_ = bytes <= kInlineBytes;
+  const ScopeExit ender([&] { is_in_small_merge_ = false; });
   uses_nccl() ? nccl_->in_step([&] { team_.for_tree_rounds(step); }) : team_.for_tree_rounds(step);
 }
 
 bool Device::uses_nccl() const {
-  return nccl_ && nccl_->is_open();
+  return nccl_ && nccl_->is_open() && !is_in_small_merge_;
 }
 
 void Device::enter() {

@@ -1,4 +1,4 @@
-#include "shardrun/cuda/fft.hpp"
+#include "cuda/fft.hpp"
 
 #include <cufft.h>
 

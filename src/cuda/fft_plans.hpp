@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "shardrun/cuda/fft.hpp"
+#include "cuda/fft.hpp"
 
 namespace shardrun::cuda {
 

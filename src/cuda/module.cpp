@@ -2,7 +2,9 @@
 #include <fmt/format.h>
 #include <nccl.h>
 
+#include "cuda/arrays.hpp"
 #include "cuda/check.hpp"
+#include "cuda/current_device.hpp"
 #include "shardrun/cuda/device.hpp"
 
 namespace shardrun::cuda {
@@ -32,6 +34,27 @@ GpuInfo describe(int ordinal, int count) {
     gpu_info.problem = gpu_info.name + " does not support memory pools";
   }
   return gpu_info;
+}
+
+/// Not from a session's pool, because it may outlive the session. Freeing it waits for the GPU, so
+/// any stream may use it until then.
+std::shared_ptr<void> allocate_apart(Index bytes, int ordinal) {
+  void* data = nullptr;
+  if (bytes > 0) check(cudaMalloc(&data, bytes), "allocate memory");
+  return {data, [ordinal](void* memory) {
+            try {
+              const CurrentDevice current(ordinal);
+              if (memory != nullptr) cudaFree(memory);
+            } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA has already shut down
+            }
+          }};
+}
+
+void copy_and_wait(void* to, const void* from, Index bytes, cudaMemcpyKind kind,
+                   cudaStream_t stream) {
+  if (bytes == 0) return;
+  check(cudaMemcpyAsync(to, from, bytes, kind, stream), "copy an array");
+  check(cudaStreamSynchronize(stream), "copy an array");
 }
 
 class Module final : public GpuModule {
@@ -64,6 +87,34 @@ class Module final : public GpuModule {
     return fmt::format("CUDA {}.{} on a driver for {}.{}; NCCL {}.{}.{}", runtime / 1000,
                        runtime % 1000 / 10, driver / 1000, driver % 1000 / 10, nccl / 10000,
                        nccl % 10000 / 100, nccl % 100);
+  }
+
+  void wait_for(const GpuLayout& layout) const override {
+    const CurrentDevice current(layout.ordinal);
+    check(cudaStreamSynchronize(static_cast<cudaStream_t>(layout.stream)), "wait for an array");
+  }
+
+  void download(const GpuLayout& layout, Range elements, DType dtype,
+                std::byte* to) const override {
+    const CurrentDevice current(layout.ordinal);
+    auto* stream = static_cast<cudaStream_t>(layout.stream);
+    if (const std::byte* from = address_in_place(layout, elements.begin, dtype))
+      return copy_and_wait(to, from, elements.size() * dtype.bytes, cudaMemcpyDeviceToHost, stream);
+    const Index length = std::min(elements.size(), 4 * kMiB);
+    const auto packed = allocate_apart(length * dtype.bytes, layout.ordinal);
+    for_pieces(elements, length, [&](Range some) {
+      gather(layout, some, dtype, static_cast<std::byte*>(packed.get()), stream);
+      copy_and_wait(to + (some.begin - elements.begin) * dtype.bytes, packed.get(),
+                    some.size() * dtype.bytes, cudaMemcpyDeviceToHost, stream);
+    });
+  }
+
+  [[nodiscard]] std::shared_ptr<void> upload(std::span<const std::byte> bytes,
+                                             int ordinal) const override {
+    const CurrentDevice current(ordinal);
+    auto memory = allocate_apart(std::ssize(bytes), ordinal);
+    copy_and_wait(memory.get(), bytes.data(), std::ssize(bytes), cudaMemcpyHostToDevice, nullptr);
+    return memory;
   }
 };
 

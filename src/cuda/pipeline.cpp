@@ -1,4 +1,4 @@
-#include "shardrun/cuda/pipeline.hpp"
+#include "cuda/pipeline.hpp"
 
 #include "cuda/check.hpp"
 

@@ -16,7 +16,7 @@ Solver::Solver(Device& device) : device_(device) {
   check_solver(cusolverDnSetStream(handle_, device.stream()), "take a stream");
 }
 
-void Solver::factorise(double* matrices, Index dims, Index count, int* failures) const {
+void Solver::potrf(double* matrices, Index dims, Index count, int* failures) const {
   // To cuSOLVER our rows are columns, so our lower triangle is its upper one.
   constexpr cublasFillMode_t kTriangle = CUBLAS_FILL_MODE_UPPER;
   const auto n = static_cast<int>(dims);

@@ -14,7 +14,7 @@ class Solver {
   Solver& operator=(const Solver&) = delete;
 
   /// See Device::factorise.
-  void factorise(double* matrices, Index dims, Index count, int* failures) const;
+  void potrf(double* matrices, Index dims, Index count, int* failures) const;
 
  private:
   Device& device_;

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "io/strided.hpp"
+#include "shardrun/buffer.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun {
@@ -43,21 +44,34 @@ Array Array::over(std::string name, DType dtype, Shape shape, const void* data,
 }
 
 Array Array::strided(std::string name, DType dtype, Shape shape, Shape strides, const void* data,
-                     std::shared_ptr<const void> owner) {
+                     std::shared_ptr<const void> owner, std::endian order) {
+  if (dtype == kBfloat16) {
+    return widened_bfloat16(strided(std::move(name), kDType<std::uint16_t>, std::move(shape),
+                                    std::move(strides), data, std::move(owner), order));
+  }
   if (!is_supported(dtype)) refuse("{}: {} is not a supported type", name, dtype.name());
   if (strides.size() != shape.size())
     refuse("{} is {}, and needs a stride for each axis", name, format_shape(shape));
-  auto source =
-      std::make_shared<StridedSource>(static_cast<const std::byte*>(data),
-                                      Layout{dtype, shape, std::move(strides)}, std::move(owner));
+  auto source = std::make_shared<StridedSource>(
+      static_cast<const std::byte*>(data),
+      Layout{dtype, shape, std::move(strides), order != std::endian::native && dtype.bytes > 1},
+      std::move(owner));
   return {std::move(name), dtype, std::move(shape), std::move(source)};
+}
+
+Array Array::copy() const {
+  const Buffer<std::byte> bytes(size() * dtype_.bytes);
+  copy_to(std::span(bytes.data(), size() * dtype_.bytes));
+  Array copied = over(name_, dtype_, shape_, bytes.data(), bytes.owner());
+  copied.provenance_ = provenance_;
+  return copied;
 }
 
 const std::byte* Array::view_as(DType dtype) const {
   if (size() == 0) return nullptr;
   const std::byte* data = dtype == dtype_ ? source_->view({0, size()}) : nullptr;
   if (data == nullptr)
-    refuse("{} is not contiguous {}; copy it with to_vector", name_, dtype.name());
+    refuse("{} is not contiguous {} on the host; copy it with to_vector", name_, dtype.name());
   return data;
 }
 

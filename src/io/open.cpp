@@ -9,9 +9,9 @@
 #include <map>
 
 #include "io/formats.hpp"
-#include "io/npy.hpp"
+#include "io/numpy/npy.hpp"
 #include "io/text.hpp"
-#include "io/text_file.hpp"
+#include "io/text/text_file.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun {
@@ -102,8 +102,8 @@ Function* from_module(const char* module_name, const char* name, const std::stri
 template <class Function>
 Function* from_parquet_module(const char* name, const std::string& path) {
   return from_module<Function>("libshardrun_parquet.so", name, path,
-                               "install Arrow (`pip install pyarrow`, or conda-forge's libparquet) "
-                               "and build shardrun again");
+                               "`pip install 'shardrun[parquet]'`; or install Arrow (pyarrow, or "
+                               "conda-forge's libparquet) and build shardrun again");
 }
 
 /// An HDF5 selector has been applied; the others choose among the result.

@@ -48,7 +48,7 @@ Checkpoint::Checkpoint(Context& context, const Settings& settings, std::string f
   share_state();
   const auto& method = context.state<char>(kFinishedState);
   was_finished_ = !method.empty();
-  if (was_finished_) context.findings().method = method.data();
+  if (was_finished_) context.report().method = method.data();
   attempt_ = static_cast<Index>(team.max(static_cast<double>(attempt_)));
   was_resumed_ = attempt_ > 0;
   if (!was_resumed_) save();
@@ -225,7 +225,7 @@ void Checkpoint::while_finishing(const std::function<void()>& work) {
     const bool stops = settings_.stop != nullptr && *settings_.stop;
     const double wish = context_.team().max(is_done ? kLeave : (stops ? kStop : 0));
     if (wish != kStop) return wish != kLeave;
-    const std::string& method = context_.findings().method;
+    const std::string& method = context_.report().method;
     context_.state<char>(kFinishedState).assign(method.c_str(), method.c_str() + method.size() + 1);
     if (!was_finished_) save();
     throw_stopped(settings_.checkpoint);

@@ -11,12 +11,12 @@
 namespace shardrun {
 
 Context::Context(Team& team, Resources resources, Outputs& outputs, Console& console)
-    : team_(team), resources_(std::move(resources)), outputs_(&outputs), console_(console) {}
+    : team_(team), resources_(std::move(resources)), outputs_(&outputs), console_(&console) {}
 
-void Context::begin_run(Outputs& outputs, Index memory) {
+void Context::begin_run(Outputs& outputs, Console& console, Index memory) {
   outputs_ = &outputs;
-  resources_.memory = memory;
-  if (resources_.gpu == nullptr) resources_.host_memory = memory;
+  console_ = &console;
+  resources_.set_memory(memory);
   run_state_ = {};
   passes_ = {};
 }
@@ -87,7 +87,8 @@ void Context::poll() {
   next_poll_ = now + std::chrono::milliseconds(50);
   team_.poll();
   if (interruption_) interruption_();
-  if (is_root() && work_ > 0) console_.progress(stage_, std::min(done_ / work_, 1.0));
+  console_->poll();
+  if (is_root() && work_ > 0) console_->progress(stage_, std::min(done_ / work_, 1.0));
 }
 
 void Context::declare(const std::string& name, DType dtype, const Shape& shape) {
@@ -127,7 +128,7 @@ std::vector<std::span<const std::byte>> Context::recall(const std::string& strea
 std::optional<std::string> Context::next_request() {
   std::string marked;  // Empty at the end of input, so a line gets a mark.
   if (is_root()) {
-    if (const auto line = console_.next_request()) marked = '>' + *line;
+    if (const auto line = console_->next_request()) marked = '>' + *line;
   }
   team_.broadcast(marked);
   if (marked.empty()) return std::nullopt;
@@ -135,7 +136,7 @@ std::optional<std::string> Context::next_request() {
 }
 
 void Context::reply(const std::string& line) {
-  if (is_root()) console_.reply(line);
+  if (is_root()) console_->reply(line);
 }
 
 }  // namespace shardrun

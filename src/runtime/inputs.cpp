@@ -33,12 +33,9 @@ std::uint64_t sample_checksum(const Array& array, const Option& option) {
 
 std::vector<Array> arrays_in(const Arguments& arguments) {
   std::vector<Array> arrays;
-  for (const auto& [option, value] : arguments.values()) {
-    if (const auto* array = std::get_if<Array>(&value)) arrays.push_back(*array);
-    if (const auto* named = std::get_if<NamedArrays>(&value)) {
-      for (const auto& [name, array] : *named) arrays.push_back(array);
-    }
-  }
+  Arguments::for_each_array(arguments, [&](const std::string& /*option*/, const Array& array) {
+    arrays.push_back(array);
+  });
   return arrays;
 }
 

@@ -25,11 +25,13 @@ struct RankInfo {
   std::vector<std::string> nccl_ids;
 };
 
-std::vector<GpuInfo> usable_gpus(std::string& problem) {
+std::vector<GpuInfo> usable_gpus(std::optional<int> chosen, std::string& problem) {
   std::vector<GpuInfo> gpus;
   try {
     gpus = gpu_module().gpus();
-    problem = gpus.empty() ? "no GPU is visible" : gpus.front().problem;
+    std::erase_if(gpus, [&](const GpuInfo& other) { return chosen && other.ordinal != chosen; });
+    problem = chosen ? fmt::format("GPU {} is not visible", *chosen) : "no GPU is visible";
+    if (!gpus.empty()) problem = gpus.front().problem;
   } catch (const Error& error) {
     problem = error.what();
   }
@@ -105,7 +107,7 @@ void open_gpu(Team& team, const Settings& settings, const std::vector<RankInfo>&
 void place(Team& team, const Settings& settings, bool job_uses_gpu, Placement& placement) {
   RankInfo own{Host::inspect(), {}, {}, {}};
   const bool wants_gpu = job_uses_gpu && settings.backend != Backend::Cpu;
-  const auto gpus = wants_gpu ? usable_gpus(own.problem) : std::vector<GpuInfo>();
+  const auto gpus = wants_gpu ? usable_gpus(settings.gpu, own.problem) : std::vector<GpuInfo>();
   const char* nccl_host = std::getenv("NCCL_HOSTID");
   for (const GpuInfo& gpu_info : gpus) {
     own.uuids.push_back(gpu_info.uuid);

@@ -1,52 +1,19 @@
 #include <algorithm>
-#include <bit>
 
+#include "runtime/call_outputs.hpp"
 #include "runtime/inputs.hpp"
 #include "runtime/recheck.hpp"
-#include "runtime/session.hpp"
+#include "runtime/scope_exit.hpp"
+#include "runtime/sharded.hpp"
 
 namespace shardrun {
-namespace {
-
-/// On a GPU the calls 1, 2, 4 and so on are checked on the host, and then one in so many.
-constexpr std::uint64_t kCallsPerCheck = 1024;
-
-/// Collective: gives the other ranks the root's outputs.
-void share(Team& team, MemoryOutputs& outputs) {
-  if (team.size() == 1) return;
-  // A line for each name, and for each the type, the number of axes and the shape.
-  std::string names;
-  std::vector<Index> forms;
-  for (const std::string& name : outputs.names()) {
-    const Array array = outputs.read(name);
-    names += name + '\n';
-    forms.append_range(Shape{array.dtype().kind, array.dtype().bytes, std::ssize(array.shape())});
-    forms.append_range(array.shape());
-  }
-  team.broadcast(names);
-  team.broadcast(forms);
-  std::size_t start = 0;
-  for (std::span rest(forms); !rest.empty(); rest = rest.subspan(3 + rest[2])) {
-    const std::string name = names.substr(start, names.find('\n', start) - start);
-    start += name.size() + 1;
-    const DType dtype{static_cast<char>(rest[0]), static_cast<int>(rest[1])};
-    const Shape shape(std::from_range, rest.subspan(3, rest[2]));
-    const Index bytes = element_count(shape) * dtype.bytes;
-    outputs.declare(name, dtype, shape);
-    team.broadcast_into({outputs.room_for(name, {0, bytes}), static_cast<std::size_t>(bytes)});
-  }
-}
-
-}  // namespace
 
 class PreparedJob::State {
  public:
   State(std::shared_ptr<SessionState> session, JobSpec spec)
-      : session_(std::move(session)), spec_(std::move(spec)) {
-    const auto [per_call, end] = std::ranges::stable_partition(
-        spec_.options, [](const Option& option) { return !option.is_per_call; });
-    call_options_.assign(per_call, end);
-    spec_.options.erase(per_call, end);
+      : session_(std::move(session)), spec_(std::move(spec)), call_spec_(spec_) {
+    std::erase_if(spec_.options, [](const Option& option) { return option.is_per_call; });
+    std::erase_if(call_spec_.options, [](const Option& option) { return !option.is_per_call; });
   }
 
   ~State() {
@@ -62,59 +29,65 @@ class PreparedJob::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
-  void prepare(const Arguments& given) {
-    if (call_options_.empty()) refuse("{} has nothing to prepare; use Session::run", spec_.name);
+  void prepare(const Arguments& given, Console* console) {
+    if (call_spec_.options.empty())
+      refuse("{} has nothing to prepare; use Session::call", spec_.name);
     session_->call([&] {
       Resources resources = session_->resources_for(spec_);
       resources.has_checkpoint = false;
-      resources.is_kept = true;
+      resources.is_prepared = true;
       // An index would take it all, and leave nothing for the session's other calls.
-      resources.memory -= std::min(resources.memory / 4, 256 * kMiB);
-      if (resources.gpu == nullptr) resources.host_memory = resources.memory;
+      resources.set_memory(resources.memory - std::min(resources.memory / 4, 256 * kMiB));
       label_ = fmt::format("{} (prepared job {})", spec_.name, ++session_->prepared_count);
       Team& team = *session_->team;
-      context_.emplace(team, resources, no_outputs_, silent_);
+      context_.emplace(team, resources, no_outputs_, console != nullptr ? *console : silent_);
       context_->set_interruption(session_->cancellation());
-      job_ = spec_.plan(*context_, resolved(given, spec_.options));
+      arguments_ = resolved(given, spec_);
+      for (const Array& array : arrays_in(arguments_)) keep_fetched_rows(array);
+      job_ = spec_.plan(*context_, arguments_);
       job_->prepare();
       kept_bytes_ = static_cast<Index>(team.max(static_cast<double>(context_->kept_bytes())));
       session_->kept_bytes += kept_bytes_;
     });
   }
 
-  MemoryOutputs call(const Arguments& given) {
-    MemoryOutputs outputs;
+  CallResults call(const Arguments& given, Console* console) {
+    CallResults results;
+    CallOutputs outputs(*session_);
     const auto work = [&] {
-      const std::unique_ptr<Job, void (*)(Job*)> releaser(job_.get(),
-                                                          [](Job* job) { job->release(); });
-      const Settings& settings = session_->settings;
+      const ScopeExit releaser([&] { job_->release(); });
       if (const auto cancel = session_->cancellation()) cancel();
-      context_->begin_run(outputs, session_->resources_for(spec_).memory + kept_bytes_);
-      job_->take(resolved(given, call_options_));
+      context_->begin_run(outputs, console != nullptr ? *console : silent_,
+                          session_->resources_for(spec_).memory + kept_bytes_);
+      job_->take(resolved(given, call_spec_));
+      outputs.lay_out(*job_);
       job_->run();
-      const bool is_due = std::has_single_bit(calls_ + 1) || calls_ % kCallsPerCheck == 0;
-      if (settings.checks > 0 || (is_due && context_->resources().gpu != nullptr))
-        recheck(*job_, *session_->team, outputs, std::max<Index>(settings.checks, 1), 0);
-      share(*session_->team, outputs);
+      outputs.complete();
+      recheck(*job_, *session_->team, outputs, session_->checks_for(*context_, calls_), 0);
+      results = outputs.deliver(given);
     };
     session_->alone([&] {
       session_->call(work);
       ++calls_;  // Only now do all ranks agree that there was such a call.
     });
-    return outputs;
+    return results;
   }
 
+  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
+
  private:
-  Arguments resolved(const Arguments& given, const std::vector<Option>& options) {
-    Arguments arguments = given.resolve(options, context_->resources().threads);
-    require_same_on_all_ranks(*session_->team, options, arguments, label_);
+  Arguments resolved(const Arguments& given, const JobSpec& spec) {
+    Arguments arguments =
+        session_->staged(given.resolve(spec.options, context_->resources().threads), spec);
+    require_same_on_all_ranks(*session_->team, spec.options, arguments, label_);
     return arguments;
   }
 
   std::shared_ptr<SessionState> session_;
-  /// Without the options of a call.
+  /// Without the options of a call, and with those alone.
   JobSpec spec_;
-  std::vector<Option> call_options_;
+  JobSpec call_spec_;
+  Arguments arguments_;
   /// Tells it from the session's other jobs.
   std::string label_;
   MemoryOutputs no_outputs_;
@@ -125,13 +98,18 @@ class PreparedJob::State {
   std::uint64_t calls_ = 0;
 };
 
-PreparedJob::PreparedJob(const Session& session, const JobSpec& spec, const Arguments& arguments)
+PreparedJob::PreparedJob(const Session& session, const JobSpec& spec, const Arguments& arguments,
+                         Console* console)
     : state_(std::make_shared<State>(session.state_, spec)) {
-  state_->prepare(arguments);
+  state_->prepare(arguments, console);
 }
 
-MemoryOutputs PreparedJob::call(const Arguments& arguments) const {
-  return state_->call(arguments);
+const Arguments& PreparedJob::arguments() const {
+  return state_->arguments();
+}
+
+CallResults PreparedJob::call(const Arguments& arguments, Console* console) const {
+  return state_->call(arguments, console);
 }
 
 }  // namespace shardrun

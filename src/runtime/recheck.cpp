@@ -5,6 +5,7 @@
 namespace shardrun {
 
 Index recheck(Job& job, Team& team, const Outputs& outputs, Index least, double seconds) {
+  if (least == 0) return 0;
   const Stopwatch watch;
   const double allowed = std::max(0.02 * team.min(seconds), 0.05);
   const Index most = std::max(8, 2 * team.size());

@@ -33,15 +33,15 @@ Json encode(const Seconds& seconds) {
 
 Json encode(const RankReport& rank) {
   Json details = Json::object();
-  for (const auto& detail : rank.findings.details) {
+  for (const auto& detail : rank.job_report.details) {
     std::visit([&](const auto& value) { details[detail.first] = value; }, detail.second);
   }
   return {{"host", rank.host},
           {"device", rank.device},
           {"threads", rank.threads},
-          {"shard", {rank.findings.shard.begin, rank.findings.shard.end}},
+          {"shard", {rank.job_report.shard.begin, rank.job_report.shard.end}},
           {"seconds", encode(rank.seconds)},
-          {"peak_memory", rank.peak_memory},
+          {"peak_memory", rank.peak_memory > 0 ? Json(rank.peak_memory) : Json()},
           {"peak_device_memory", rank.peak_device_memory},
           {"oversubscribed", rank.is_oversubscribed},
           {"details", details}};
@@ -53,7 +53,7 @@ RankReport decode(const Json& json) {
       json["host"],
       json["device"],
       json["threads"],
-      json["peak_memory"],
+      json["peak_memory"].is_null() ? 0 : json["peak_memory"].get<Index>(),
       json["peak_device_memory"],
       {seconds["load"], seconds["prepare"], seconds["runs"], seconds["computing"], seconds["check"],
        seconds["write"], seconds["total"]},
@@ -61,9 +61,9 @@ RankReport decode(const Json& json) {
       json["oversubscribed"]};
   for (const auto& detail : json["details"].items()) {
     if (detail.value().is_string()) {
-      rank.findings.details[detail.key()] = detail.value().get<std::string>();
+      rank.job_report.details[detail.key()] = detail.value().get<std::string>();
     } else {
-      rank.findings.details[detail.key()] = detail.value().get<Index>();
+      rank.job_report.details[detail.key()] = detail.value().get<Index>();
     }
   }
   return rank;
@@ -74,9 +74,9 @@ RankReport decode(const Json& json) {
 std::vector<RankReport> exchange_reports(Team& team, const RankReport& own) {
   if (team.size() == 1) return {own};
   Json json = encode(own);
-  json["method"] = own.findings.method;
-  json["inputs"] = own.findings.inputs;
-  json["notes"] = own.findings.notes;
+  json["method"] = own.job_report.method;
+  json["inputs"] = own.job_report.inputs;
+  json["notes"] = own.job_report.notes;
   std::vector<RankReport> ranks;
   for (const auto& text : team.all_gather(dump(json, -1)))
     ranks.push_back(decode(Json::parse(text)));
@@ -118,11 +118,11 @@ std::string Report::to_json(const std::vector<std::string>& files) const {
                   {"memory", memory},
                   {"resumed", resumed},
                   {"checks", checks},
-                  {"method", root.findings.method},
+                  {"method", root.job_report.method},
                   {"options", options},
                   {"inputs", inputs},
                   {"files", files},
-                  {"notes", root.findings.notes},
+                  {"notes", root.job_report.notes},
                   {"seconds", encode(seconds)},
                   {"per_rank", per_rank}};
   return dump(json, 2) + '\n';

@@ -7,12 +7,14 @@
 #include <mutex>
 #include <thread>
 
+#include "runtime/call_outputs.hpp"
 #include "runtime/checkpoint.hpp"
 #include "runtime/fingerprint.hpp"
 #include "runtime/host.hpp"
 #include "runtime/inputs.hpp"
 #include "runtime/recheck.hpp"
 #include "runtime/report.hpp"
+#include "runtime/scope_exit.hpp"
 #include "runtime/session.hpp"
 #include "runtime/stopwatch.hpp"
 
@@ -72,9 +74,45 @@ void require_threads(int count) {
   }
 }
 
+bool takes_requests(const JobSpec& spec, const Arguments& arguments) {
+  return std::ranges::any_of(spec.options, [&](const Option& option) {
+    return option.takes_requests && arguments.holds<std::string>(option.name);
+  });
+}
+
+/// Collective: the job's requests are calls of a prepared job, whose outputs only the root needs.
+void serve(Job& job, const SessionState& session, Context& context, Console& console) {
+  std::uint64_t calls = 0;
+  job.serve([&](const Arguments& arguments) {
+    MemoryOutputs outputs;
+    const ScopeExit releaser([&] { job.release(); });
+    context.begin_run(outputs, console, context.resources().memory);
+    job.take(arguments);
+    job.run();
+    recheck(job, *session.team, outputs, session.checks_for(context, calls++), 0);
+    return outputs;
+  });
+}
+
+/// So that a report does not keep the inputs alive.
+void drop_sources(Arguments& arguments) {
+  Arguments::for_each_array(arguments, [](const std::string& /*option*/, Array& array) {
+    const Provenance& provenance = array.provenance();
+    Array bare(array.name(), array.dtype(), array.shape(), nullptr);
+    array = provenance.files.empty()
+                ? std::move(bare)
+                : bare.with({.notes = provenance.notes, .files = provenance.files});
+  });
+}
+
 /// One run from its start, which may be before there is a session.
 class Run {
  public:
+  /// With `call`, it is one of many calls: it has no checkpoint, and does not watch the memory.
+  explicit Run(CallOutputs* call = nullptr) : call_(call) {
+    if (call == nullptr) peak_.emplace();
+  }
+
   /// Collective, within `Team::together`.
   void resolve(const JobSpec& spec, const Arguments& arguments, Team& team, int threads) {
     require_threads(threads);
@@ -90,11 +128,18 @@ class Run {
     const Placement& placement = session.placement;
     Console silent;
     Console& user = console != nullptr ? *console : silent;
-    Context context(team, session.resources_for(spec), outputs, user);
-    if (settings.checkpoint.empty()) context.set_interruption(session.cancellation());
+    report.arguments = session.staged(std::move(report.arguments), spec);
+    const bool serves = takes_requests(spec, report.arguments);
+    if (serves && call_ != nullptr) refuse("only the command reads standard input; give an array");
+    Resources resources = session.resources_for(spec);
+    resources.is_prepared = serves;
+    resources.has_checkpoint = resources.has_checkpoint && call_ == nullptr;
+    Context context(team, resources, outputs, user);
+    if (!resources.has_checkpoint) context.set_interruption(session.cancellation());
     const auto job = spec.plan(context, report.arguments);
+    if (call_ != nullptr) call_->lay_out(*job);
     std::optional<Checkpoint> checkpoint;
-    if (!settings.checkpoint.empty()) {
+    if (resources.has_checkpoint) {
       if (settings.repeat > 1) refuse("--repeat is for timing; leave out --checkpoint");
       // Until the run starts there is nothing new to save, so a stop waits for it only briefly.
       context.set_interruption([&] {
@@ -120,7 +165,7 @@ class Run {
       phase();
       merging = team.merge_seconds() - merged;
       const double taken = watch.seconds() - (context.write_seconds() - written);
-      peak_.sample();
+      if (peak_) peak_->sample();
       return taken;
     };
     const bool computes = !checkpoint || !checkpoint->was_finished();
@@ -129,21 +174,24 @@ class Run {
     });
     context.set_interruption(checkpoint ? nullptr : session.cancellation());
     for (Index run = 0; run < settings.repeat; ++run) {
-      if (run > 0) context.begin_run(outputs, context.resources().memory);
+      if (run > 0) context.begin_run(outputs, user, context.resources().memory);
       seconds.runs.push_back(time([&] {
-        if (computes) job->run();
+        if (computes) serves ? serve(*job, session, context, user) : job->run();
       }));
       seconds.computing.push_back(std::max(seconds.runs.back() - merging, 0.0));
     }
+    if (serves) context.begin_run(outputs, user, resources.memory);
+    if (call_ != nullptr) call_->complete();
     require_unchanged(report.arguments);
     context.begin_stage("", 0);
     const bool on_gpu = context.resources().gpu != nullptr &&
                         (!computes || team.max(context.uses_gpu() ? 1 : 0) > 0);
-    if (computes && (on_gpu || settings.checks > 0)) {
-      seconds.check = time([&] {
-        report.checks =
-            recheck(*job, team, outputs, std::max<Index>(settings.checks, 1), whole_.seconds());
-      });
+    const Index checks =
+        on_gpu ? session.checks_for(context, call_ != nullptr ? session.calls[spec.name] : 0)
+               : settings.checks;
+    if (computes && !serves && checks > 0) {
+      seconds.check =
+          time([&] { report.checks = recheck(*job, team, outputs, checks, whole_.seconds()); });
     }
     if (settings.finds_tolerance && team.is_root()) report.tolerance = job->tolerance();
     const auto finish_on_root = [&] {
@@ -162,8 +210,8 @@ class Run {
     report.memory = context.resources().memory;
     report.ranks = exchange_reports(
         team, {placement.host, on_gpu ? placement.device : "cpu", placement.resources.threads,
-               peak_.sample(), on_gpu ? placement.gpu->peak_bytes() : 0, seconds,
-               context.findings(), on_gpu ? placement.shares_gpu : placement.lacks_cores});
+               peak_ ? peak_->sample() : 0, on_gpu ? placement.gpu->peak_bytes() : 0, seconds,
+               context.report(), on_gpu ? placement.shares_gpu : placement.lacks_cores});
     report.seconds = slowest(report.ranks);
   }
 
@@ -171,13 +219,31 @@ class Run {
 
  private:
   Stopwatch whole_;
-  PeakMemory peak_;
+  CallOutputs* call_;
+  std::optional<PeakMemory> peak_;
 };
 
 }  // namespace
 
 const char* version() {
   return SHARDRUN_VERSION;
+}
+
+ReportedCall Session::call(const JobSpec& spec, const Arguments& arguments,
+                           Console* console) const {
+  CallOutputs outputs(*state_);
+  Run run(&outputs);
+  CallResults results;
+  state_->alone([&] {
+    state_->call([&] {
+      run.resolve(spec, arguments, *state_->team, state_->placement.resources.threads);
+      run.compute(*state_, spec, outputs, console, {});
+      results = outputs.deliver(arguments);
+    });
+    ++state_->calls[spec.name];
+  });
+  drop_sources(run.report.arguments);
+  return {std::move(results), std::move(run.report)};
 }
 
 Report Session::run(const JobSpec& spec, const Arguments& arguments, Outputs& outputs,

@@ -1,6 +1,11 @@
 #include "runtime/session.hpp"
 
 #include <algorithm>
+#include <bit>
+
+#include "runtime/gpu_arrays.hpp"
+#include "runtime/scope_exit.hpp"
+#include "runtime/sharded.hpp"
 
 namespace shardrun {
 
@@ -14,15 +19,23 @@ void SessionState::alone(const std::function<void()>& work) {
   const std::scoped_lock lock(turn_);
   if (!placement.gpu) return work();
   ++depth_;
-  const std::unique_ptr<SessionState, void (*)(SessionState*)> leaver(this, [](SessionState* self) {
-    if (--self->depth_ == 0) self->placement.gpu->leave();
+  const ScopeExit leaver([&] {
+    if (--depth_ == 0) placement.gpu->leave();
   });
   work();
 }
 
 void SessionState::together(const std::function<void()>& work) {
   alone([&] {
+    const bool is_outermost = !server || !server->is_in_call();
+    const ScopeExit ender([&] {
+      if (is_outermost && server && server->is_in_call()) server->end_call();
+    });
     team->together([&] {
+      if (is_outermost && server) {
+        team->barrier();
+        server->begin_call();
+      }
       if (placement.gpu) placement.gpu->enter();
       work();
     });
@@ -44,13 +57,25 @@ Resources SessionState::resources_for(const JobSpec& spec) const {
   Resources resources = placement.resources;
   if (resources.gpu != nullptr && !spec.uses_gpu) {
     resources.gpu = nullptr;
-    if (settings.memory > 0) resources.host_memory = settings.memory;
-    resources.memory = resources.host_memory;
+    resources.set_memory(settings.memory > 0 ? settings.memory : resources.host_memory);
     return resources;
   }
-  resources.memory = std::max<Index>(resources.memory - kept_bytes, 0);
-  if (resources.gpu == nullptr) resources.host_memory = resources.memory;
+  resources.set_memory(std::max<Index>(resources.memory - kept_bytes, 0));
   return resources;
+}
+
+Arguments SessionState::staged(Arguments resolved, const JobSpec& spec) const {
+  const bool uses_gpu = placement.gpu && spec.uses_gpu;
+  stage_inputs(resolved, spec.options,
+               uses_gpu ? std::optional(placement.gpu_info.ordinal) : std::nullopt);
+  return resolved;
+}
+
+Index SessionState::checks_for(const Context& context, std::uint64_t earlier) const {
+  // On a GPU the calls 1, 2, 4 and so on are checked, and then one in so many.
+  constexpr std::uint64_t kCallsPerCheck = 1024;
+  const bool is_due = std::has_single_bit(earlier + 1) || earlier % kCallsPerCheck == 0;
+  return std::max<Index>(settings.checks, is_due && context.resources().gpu != nullptr ? 1 : 0);
 }
 
 std::function<void()> SessionState::cancellation() const {
@@ -66,6 +91,22 @@ Session::Session(Team& team, const Settings& settings) : Session(borrowed(team),
 
 Session::Session(std::shared_ptr<Team> team, const Settings& settings)
     : state_(std::make_shared<SessionState>(std::move(team), settings, true)) {}
+
+Array Session::join(const Array& own_rows) const {
+  Array joined = own_rows;
+  state_->call([&] {
+    if (own_rows.shape().empty())
+      refuse("{} is a single number, and has no rows to shard", own_rows.name());
+    if (size() == 1) return;
+    if (!state_->server) state_->server = std::make_shared<ShardServer>(*state_->team);
+    joined = join_rows(*state_->team, state_->server, own_rows);
+  });
+  return joined;
+}
+
+void Session::together(const std::function<void()>& work) const {
+  state_->call(work);
+}
 
 int Session::rank() const {
   return state_->team->rank();

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "runtime/placement.hpp"
+#include "runtime/shard_server.hpp"
 
 namespace shardrun {
 
@@ -25,12 +26,21 @@ class SessionState {
   /// For `Context::set_interruption`: it throws once a stop is asked for.
   [[nodiscard]] std::function<void()> cancellation() const;
 
+  /// With its arrays where the job will read them.
+  [[nodiscard]] Arguments staged(Arguments resolved, const JobSpec& spec) const;
+  /// How many samples of a job's call to check on the host, if it follows so many `earlier` ones.
+  [[nodiscard]] Index checks_for(const Context& context, std::uint64_t earlier) const;
+
   std::shared_ptr<Team> team;
   Settings settings;
   Placement placement;
   /// Of the cap, by all prepared jobs. Equal on all ranks.
   Index kept_bytes = 0;
   Index prepared_count = 0;
+  /// By job, the calls of `Session::call` that have ended well.
+  std::map<std::string, std::uint64_t> calls;
+  /// From the first sharded array on.
+  std::shared_ptr<ShardServer> server;
 
  private:
   /// Recursive, since a callback may let go of a prepared job.

@@ -33,19 +33,31 @@ Range first_gap(const std::vector<Range>& done, Range range) {
   return range;
 }
 
-/// The name under which a checkpoint holds this use of a pass.
-std::string begin_pass(Context& context, const std::string& name) {
+/// Runs one step of a loop, and then forgets the passes that it began. Returns whether it had any.
+bool take_step(Context& context, const std::function<void()>& step) {
+  Context::PassCounts& passes = context.passes();
+  const Context::PassCounts outer = passes;
+  passes.forgetters.emplace();
+  step();
+  const auto forgetters = *std::exchange(passes, outer).forgetters;
+  for (const auto& [forgotten, forget] : forgetters) forget();
+  return !forgetters.empty();
+}
+
+}  // namespace
+
+std::string detail::next_use(Context& context, const std::string& name) {
   const Index earlier = context.passes().begun[name]++;
   return earlier == 0 ? name : fmt::format("{} #{}", name, earlier + 1);
 }
 
-template <class T>
-void forget_after_step(Context& context, const std::string& key, std::vector<T>& state) {
-  if (auto& forgetters = context.passes().forgetters)
-    (*forgetters)[key] = [&state] { state.clear(); };
+void detail::forget_after_step(Context& context, const std::string& key,
+                               std::function<void()> forget) {
+  auto& forgetters = context.passes().forgetters;
+  if (!forgetters) return;
+  if (context.passes().starts_afresh && !forgetters->contains(key)) forget();
+  (*forgetters)[key] = std::move(forget);
 }
-
-}  // namespace
 
 void sweep(Context& context, const std::string& name, const Blocks& blocks,
            const std::function<void(Range)>& step, Sharing sharing) {
@@ -53,9 +65,9 @@ void sweep(Context& context, const std::string& name, const Blocks& blocks,
   if (context.checkpoint() == nullptr) return step(own);
 
   Team& team = context.team();
-  const std::string key = begin_pass(context, name);
+  const std::string key = detail::next_use(context, name);
   auto& done = context.finished(key);
-  forget_after_step(context, "done " + key, done);
+  detail::forget_after_step(context, "done " + key, [&done] { done.clear(); });
   // It outlasts the sweep, so that a job with many short ones does not feel its way each time.
   Context::Pace& pace = context.pace(name);
   for (Range slice = first_gap(done, own); team.max(slice.empty() ? 0 : 1) > 0;
@@ -80,21 +92,44 @@ void sweep(Context& context, const std::string& name, const Blocks& blocks,
 
 void iterate(Context& context, const std::string& name, Index count,
              const std::function<bool(Index)>& step, Index stride) {
-  const std::string key = begin_pass(context, name);
-  auto& position = context.state<Index>(key);
-  forget_after_step(context, key, position);
+  auto& position = pass_state<Index>(context, name, Holder::All);
   position.resize(1);
-  Context::PassCounts& passes = context.passes();
-  const Context::PassCounts outer = passes;
   while (position[0] < count) {
-    passes.forgetters.emplace();
-    position[0] = step(position[0]) ? position[0] + stride : count;
-    const auto forgetters = *std::exchange(passes, outer).forgetters;
-    for (const auto& [forgotten, forget] : forgetters) forget();
-    // Otherwise the passes have paused.
-    if (forgetters.empty() && context.checkpoint() != nullptr) context.checkpoint()->pause();
+    const bool has_paused =
+        take_step(context, [&] { position[0] = step(position[0]) ? position[0] + stride : count; });
+    if (!has_paused && context.checkpoint() != nullptr) context.checkpoint()->pause();
     context.poll();
   }
+}
+
+void iterate_batches(Context& context, const std::string& name, Index length, Index most,
+                     const std::function<void(Range, Index)>& step) {
+  struct Cursor {
+    Range batch;
+    Index number = 0;
+  };
+  const auto even_length = [&](Index left) { return ceil_div(left, ceil_div(left, most)); };
+  if (context.checkpoint() == nullptr) {
+    Index number = 0;
+    return for_pieces({0, length}, length > 0 ? even_length(length) : 1,
+                      [&](Range batch) { step(batch, ++number); });
+  }
+  auto& cursors = pass_state<Cursor>(context, name, Holder::All);
+  cursors.resize(1);
+  auto& [batch, number] = cursors.front();
+  const Index left = length - batch.begin;
+  for (; batch.begin < length; batch.begin = batch.end) {
+    const bool starts_afresh = batch.empty() || batch.size() > most;
+    if (starts_afresh) {
+      batch.end = std::min(batch.begin + even_length(left), length);
+      ++number;
+    }
+    take_step(context, [&] {
+      context.passes().starts_afresh = starts_afresh;
+      step(batch, number);
+    });
+  }
+  cursors.clear();
 }
 
 void in_rounds(Context& context, Range range, Index length,

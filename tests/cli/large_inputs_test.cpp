@@ -2,7 +2,7 @@
 
 #include <fstream>
 
-#include "shardrun/trial.hpp"
+#include "runtime/self_test.hpp"
 #include "support/command.hpp"
 
 namespace shardrun::test::large_inputs_test {

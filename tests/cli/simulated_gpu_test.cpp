@@ -70,7 +70,8 @@ TEST_F(SimulatedGpu, RanksMergeOverMpiIfNcclCannotStart) {
 }
 
 TEST_F(SimulatedGpu, AFailedSendEndsEveryRank) {
-  folder.write("g.csv", "1,0\n0,2\n3,3\n");
+  // A merge of fewer matches would pass over MPI.
+  shell(folder, "seq 40 >g.csv");
   const Finished run =
       on_two_ranks("STAND_IN_NCCL_FAULT=send", "search --backend cuda --gallery g.csv --self");
   EXPECT_EQ(run.status, 1) << run.err;

@@ -1,10 +1,11 @@
-// The GPU's screen drops no true match: every pair passes when the bar is its own exact merit.
+// The GPU's screen drops no true match: every pair passes when the K-th score is its own exact
+// signed score.
 #include <set>
 
 #include "gpu/on_gpu.hpp"
 #include "jobs/search/trials.hpp"
 #include "search/cuda/codes.hpp"
-#include "search/frame.hpp"
+#include "search/quantiser.hpp"
 
 namespace shardrun::test::screen_test {
 namespace {
@@ -20,7 +21,7 @@ struct Pair {
   Index row;
 };
 
-/// For each pair, the rows that pass for its query at its merit.
+/// For each pair, the rows that pass for its query at its signed score.
 template <class T>
 std::vector<std::set<Index>> passing_rows(cuda::Device& device, const Trial& trial,
                                           const std::vector<Pair>& pairs) {
@@ -30,36 +31,36 @@ std::vector<std::set<Index>> passing_rows(cuda::Device& device, const Trial& tri
   const auto count = static_cast<int>(pairs.size());
   std::vector<double> values;
   std::vector<double> squares;
-  std::vector<double> bars;
+  std::vector<double> kth_scores;
   for (const auto [query, row] : pairs) {
     values.insert(values.end(), trial.queries.row(query).begin(), trial.queries.row(query).end());
     values.resize(values.size() + round_up(dims, kPartialSums) - dims);
     squares.push_back(squared_length(trial.queries.row(query).data(), dims));
-    bars.push_back(trial.merit_of(query, row));
+    kth_scores.push_back(trial.signed_score_of(query, row));
   }
 
-  const FittedFrame<T> fitted(problem, {0, rows}, Grid{});
-  const auto frame_arrays = to_device(device, fitted.arrays());
-  const Frame<T> frame = fitted.over(frame_arrays.data());
+  const FittedQuantiser<T> fitted(problem, {0, rows}, Grid{});
+  const auto quantiser_arrays = to_device(device, fitted.arrays());
+  const Quantiser<T> quantiser = fitted.over(quantiser_arrays.data());
   const auto status = to_device<StageStatus>(device, std::vector<StageStatus>(1));
   const auto gallery = to_device<T>(device, problem.gallery.to_vector<T>());
-  RowCodes row_codes(device, rows, dims, frame.term_count());
-  row_codes.encode(frame, RowsView<T>{gallery.data(), nullptr, 0, rows}, 0, status.data());
+  RowCodes row_codes(device, rows, dims, quantiser.term_count());
+  row_codes.encode(quantiser, RowsView<T>{gallery.data(), nullptr, 0, rows}, 0, status.data());
   const auto gpu_values = to_device<double>(device, values);
   const auto gpu_squares = to_device<double>(device, squares);
   QueryCodes query_codes(device, count, dims);
-  query_codes.encode(
-      frame, {problem.metric, static_cast<int>(dims), count, round_up(dims, kPartialSums), kNone,
-              gpu_values.data(), gpu_squares.data()});
+  query_codes.encode(quantiser,
+                     {problem.metric, static_cast<int>(dims), count, round_up(dims, kPartialSums),
+                      kNone, gpu_values.data(), gpu_squares.data()});
 
-  const auto gpu_bars = to_device<double>(device, bars);
+  const auto gpu_kth_scores = to_device<double>(device, kth_scores);
   const auto counts = to_device<unsigned>(device, std::vector<unsigned>(count));
   const DeviceArray<Entry> candidates(device, count * rows);
   device.zero(candidates.bytes());
-  row_codes.screen(
-      0, query_codes,
-      {count, 0, rows, nullptr, candidates.data(), counts.data(), gpu_bars.data(), status.data()},
-      {.end = static_cast<unsigned>(ceil_div(rows, kTileRows))});
+  row_codes.screen(0, query_codes,
+                   {count, 0, rows, nullptr, candidates.data(), counts.data(),
+                    gpu_kth_scores.data(), status.data()},
+                   {.end = static_cast<unsigned>(ceil_div(rows, kTileRows))});
   const auto found = device.download(candidates.data(), candidates.size());
   const auto found_counts = device.download(counts.data(), count);
   std::vector<std::set<Index>> passing(count);
@@ -70,7 +71,7 @@ std::vector<std::set<Index>> passing_rows(cuda::Device& device, const Trial& tri
   return passing;
 }
 
-TEST_F(GpuScreen, PassesEveryRowThatReachesTheBar) {
+TEST_F(GpuScreen, PassesEveryRowThatReachesTheKthScore) {
   cuda::Device device = open();
   for_each_trial(90, [&](std::uint64_t seed, const Trial& singles, const Trial& doubles) {
     // The first two have the largest products. The counts reach each size of query block.
@@ -83,9 +84,10 @@ TEST_F(GpuScreen, PassesEveryRowThatReachesTheBar) {
     }
     const auto check = [&](const Trial& trial, const std::vector<std::set<Index>>& passing) {
       for (std::size_t i = 0; i < pairs.size(); ++i) {
-        const double bar = trial.merit_of(pairs[i].query, pairs[i].row);
+        const double kth_score = trial.signed_score_of(pairs[i].query, pairs[i].row);
         for (Index row = 0; row < kTrialRows; ++row) {
-          ASSERT_TRUE(passing[i].contains(row) || trial.merit_of(pairs[i].query, row) < bar)
+          ASSERT_TRUE(passing[i].contains(row) ||
+                      trial.signed_score_of(pairs[i].query, row) < kth_score)
               << "query " << pairs[i].query << ", row " << row;
         }
       }

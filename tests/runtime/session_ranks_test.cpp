@@ -3,11 +3,11 @@
 
 #include <thread>
 
+#include "runtime/self_test.hpp"
 #include "shardrun/gaussian.hpp"
 #include "shardrun/limber.hpp"
 #include "shardrun/sweep.hpp"
 #include "shardrun/tones.hpp"
-#include "shardrun/trial.hpp"
 #include "support/files.hpp"
 #include "support/jobs.hpp"
 
@@ -55,7 +55,7 @@ TEST(Session, KeepsASearchForAnySelection) {
                            {}}) {
       rows = (rows + 7) % 20;
       call.set("queries", matrix<double>(rows, 24, rows));
-      const MemoryOutputs found = index.call(call);
+      const CallResults found = index.call(call);
       call.set("gallery", gallery);
       call.set("metric", "cosine");
       expect_as_run("search", call,
@@ -178,7 +178,7 @@ TEST(Session, SearchesRightlyAfterFailingHalfWay) {
                 testing::ThrowsMessage<Error>(HasSubstr("went away")));
     source->fails = false;
     call.set("queries", matrix<float>(3, 32, 3));
-    const MemoryOutputs found = index.call(call);
+    const CallResults found = index.call(call);
     call.set("gallery", source->values);
     expect_as_run("search", call,
                   {{"indices", found.read("indices")}, {"scores", found.read("scores")}});
@@ -190,7 +190,7 @@ TEST(Session, GoesOnOverMpiAfterNcclFails) {
   if (gpus == nullptr || world().team->size() == 1 || std::stoi(gpus) < world().team->size())
     GTEST_SKIP() << "needs several simulated GPUs";
   const Array gallery = matrix<float>(300, 8, 1);
-  const Array queries = matrix<float>(2, 8, 2);
+  const Array queries = matrix<float>(40, 8, 2);  // Fewer would merge over MPI anyway.
   const PreparedJob index(open(), find_job("search").job, {{"gallery", gallery}});
   setenv("STAND_IN_NCCL_FAULT", "send", 1);
   EXPECT_THAT([&] { std::ignore = index.call({{"queries", queries}}); },

@@ -27,7 +27,7 @@ int run_tests(Team& team, Backend backend) {
 
 int main(int argc, char** argv) {
   int provided = 0;
-  MPI_Init_thread(&argc, &argv, MPI_THREAD_FUNNELED, &provided);
+  MPI_Init_thread(&argc, &argv, MPI_THREAD_SERIALIZED, &provided);
   int status = 0;
   {
     Team team(MPI_COMM_WORLD);

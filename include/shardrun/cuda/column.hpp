@@ -16,9 +16,12 @@ class Column {
       : width_(std::is_same_v<T, std::byte> ? array.dtype().bytes : 1),
         window_(window),
         kept_(kept_of(shard, window, budget / (width_ * kBytes<T>))),
-        values_(device, kept_.size() * width_),
-        streamed_(device, array, {kept_.end, shard.end}, window) {
-    streamed_.copy(kept_, values_.data());
+        streamed_(device, array, {kept_.end, shard.end}, window),
+        values_(streamed_.in_place(kept_)) {
+    if (values_ != nullptr) return;
+    copied_ = {device, kept_.size() * width_};
+    streamed_.copy(kept_, copied_.data());
+    values_ = copied_.data();
   }
 
   /// The elements that stay on the GPU: the shard, or its first whole windows.
@@ -38,7 +41,7 @@ class Column {
 
   /// On the GPU, until the next call.
   const T* elements(Range range) {
-    if (range.end <= kept_.end) return values_.data() + (range.begin - kept_.begin) * width_;
+    if (range.end <= kept_.end) return values_ + (range.begin - kept_.begin) * width_;
     return streamed_.elements(range);
   }
 
@@ -54,8 +57,9 @@ class Column {
   Index width_;
   Index window_;
   Range kept_;
-  DeviceArray<T> values_;
+  DeviceArray<T> copied_;
   DoubleBuffer<T> streamed_;
+  const T* values_;
 };
 
 }  // namespace shardrun::cuda

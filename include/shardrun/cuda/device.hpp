@@ -69,7 +69,7 @@ class Device final : public Gpu {
 
   [[nodiscard]] Index free_bytes() const override;
   [[nodiscard]] Index peak_bytes() const override { return peak_bytes_; }
-  [[nodiscard]] Index used_bytes() const override { return used_bytes_; }
+  [[nodiscard]] Index used_bytes() const { return used_bytes_; }
   void enter() override;
   void leave() noexcept override;
   void connect() override;
@@ -124,19 +124,26 @@ class Device final : public Gpu {
     return values;
   }
 
+  /// The elements of an input that already lie on this GPU.
+  [[nodiscard]] Range elements_here(const Array& array) const;
+  /// Where `range` of those lies, if kernels can read it there as `dtype`; else null.
+  [[nodiscard]] const std::byte* in_place(const Array& array, Range range, DType dtype) const;
+  /// Enqueues a copy of `range` of those, in their stored type or a compute type.
+  void gather(const Array& array, Range range, DType dtype, std::byte* to) const;
+
   /// Puts the Cholesky factor in the lower triangle of each of `count` symmetric matrices, and
   /// spoils the other. It marks each matrix that has no factor in `failures`.
-  void factorise(double* matrices, Index dims, Index count, int* failures);
+  void potrf(double* matrices, Index dims, Index count, int* failures);
   /// Solves L·X = B, or Lᵀ·X = B if `backward`, in place, for each factor and its [dims, columns].
-  void substitute(double* factors, Index dims, Index count, double* rhs, Index columns,
-                  bool backward);
+  void trsm(double* factors, Index dims, Index count, double* rhs, Index columns, bool backward);
 
   /// Collective: sends `sent` to rank `to`, and fills `received` from rank `from`. Either rank may
   /// be Team::kNobody. It goes over NCCL once connected, and otherwise through the hosts.
   void exchange(std::span<const std::byte> sent, int to, std::span<std::byte> received, int from);
   /// Collective: `Team::for_tree_rounds`, for a `step` that calls `exchange`. The ranks then wait
-  /// for one another once, and not in every round.
-  void for_tree_rounds(const std::function<void(int to, int from)>& step);
+  /// for one another once, and not in every round. If each exchange has only a few `bytes`, they
+  /// pass through the hosts, which spares NCCL's two barriers.
+  void for_tree_rounds(Index bytes, const std::function<void(int to, int from)>& step);
   /// Collective: adds the other ranks' values to the root's, by the same routes.
   void sum(std::span<double> on_device);
   /// Collective: every rank gets the largest of the ranks' values at each place. None may be NaN.
@@ -166,6 +173,7 @@ class Device final : public Gpu {
   std::unique_ptr<Solver> solver_;
   std::unique_ptr<FftPlans> fft_plans_;
   std::unique_ptr<Nccl> nccl_;
+  bool is_in_small_merge_ = false;
   Index used_bytes_ = 0;
   Index peak_bytes_ = 0;
 };

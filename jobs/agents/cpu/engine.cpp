@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "agents/cpu/links.hpp"
+#include "math/tile.hpp"
 #include "shardrun/passes.hpp"
-#include "shardrun/tile.hpp"
 
 namespace shardrun::agents {
 namespace {
@@ -155,10 +155,9 @@ class CpuEngine final : public Engine {
         angles[i - own.begin] = new_angle(all[i], words);
       context_.advance(static_cast<double>(some.size()));
     });
-    gather_into<double>(context_, own.begin, angles, [&](Index updater, double angle) {
+    all_gather_into<double>(context_, own.begin, angles, [&](Index updater, double angle) {
       if (!std::isnan(angle)) next[all[updater].agent] = angle;
     });
-    context_.team().broadcast(next);
   }
 
  private:

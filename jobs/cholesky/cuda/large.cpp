@@ -35,11 +35,11 @@ class LargeFactoriser final : public Factoriser {
       const auto factors = cuda::to_device<double>(device_, given.matrices);
       const auto solutions = cuda::to_device<double>(device_, given.rhs);
       const cuda::DeviceArray<int> failures(device_, batch());
-      device_.factorise(factors.data(), sizes_.dims, batch(), failures.data());
+      device_.potrf(factors.data(), sizes_.dims, batch(), failures.data());
       for (const bool backward : {false, true}) {
         if (sizes_.columns > 0 && !(backward && sizes_.stops_halfway))
-          device_.substitute(factors.data(), sizes_.dims, batch(), solutions.data(), sizes_.columns,
-                             backward);
+          device_.trsm(factors.data(), sizes_.dims, batch(), solutions.data(), sizes_.columns,
+                       backward);
       }
       gather(block_at(block.end), steps, given);  // While the GPU works.
       device_.download(factors.data(), std::span(results.matrices));

@@ -6,8 +6,8 @@
 
 #include <bit>
 
+#include "cuda/pipeline.hpp"
 #include "shardrun/cuda/kernel.hpp"
-#include "shardrun/cuda/pipeline.hpp"
 
 namespace shardrun::cholesky {
 namespace {

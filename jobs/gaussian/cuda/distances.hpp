@@ -141,7 +141,7 @@ __global__ void __launch_bounds__(kThreads, 1)
         const uint4 w[2] = {at[0], at[kWarpSize]};
 #pragma unroll
         for (int half = 0; half < kRows / 2; ++half)
-          Precision::multiply(centred[half], w, sums[tile][half]);
+          Precision::gemm(centred[half], w, sums[tile][half]);
       }
     } while (next.first_axis() > 0);
 

@@ -110,7 +110,7 @@ class CudaEngine final : public Engine<Out> {
       outputs = {device_, piece_ * output_bytes() + problem_.count() * kBytes<int> + 6 * 16};
     // A call reads its rows once, so they stream, beside the computing.
     const Index budget =
-        context_.resources().is_kept ? 0 : spare - piece_ * (row_bytes() - 2 * input_bytes());
+        context_.resources().is_prepared ? 0 : spare - piece_ * (row_bytes() - 2 * input_bytes());
     rows_.emplace(device_, problem_.data,
                   Range{shard.begin * problem_.dims, shard.end * problem_.dims},
                   piece_ * problem_.dims, budget);
@@ -124,13 +124,12 @@ class CudaEngine final : public Engine<Out> {
   }
 
   void score(Range rows, const Results<Out>& out) override {
-    auto& redone = context_.root_state<Index>("redone");
-    redone.resize(1);
+    auto& redone = context_.total<Index>("redone");
     std::vector<int> doubtful_counts(kTriesSingle ? problem_.count() : 0);
     cuda::Transfer download;
     const auto finish = [&] {
       download.finish();
-      redone[0] += std::reduce(doubtful_counts.begin(), doubtful_counts.end(), Index{0});
+      redone += std::reduce(doubtful_counts.begin(), doubtful_counts.end(), Index{0});
     };
     int turn = 0;
     // Equal pieces, since the next one is uploaded before its length is known.
@@ -167,7 +166,7 @@ class CudaEngine final : public Engine<Out> {
       context_.poll();
     });
     finish();
-    if (kTriesSingle) context_.findings().details["distances_in_double"] = redone[0];
+    if (kTriesSingle) context_.report().details["distances_in_double"] = redone;
   }
 
  private:
@@ -179,9 +178,7 @@ class CudaEngine final : public Engine<Out> {
   }
   /// These three are for one row.
   [[nodiscard]] Index input_bytes() const { return problem_.dims * kBytes<Stored>; }
-  [[nodiscard]] Index output_bytes() const {
-    return problem_.models * ((2 * problem_.components + 1) * kBytes<Out> + 8);
-  }
+  [[nodiscard]] Index output_bytes() const { return problem_.output_bytes(kBytes<Out>); }
   [[nodiscard]] Index row_bytes() const {
     return 2 * input_bytes() + 2 * output_bytes() + 12 * problem_.count();
   }

@@ -8,8 +8,8 @@
 
 #include <bit>
 
+#include "cuda/tensor.hpp"
 #include "gaussian/single.hpp"
-#include "shardrun/cuda/tensor.hpp"
 
 namespace shardrun::gaussian {
 
@@ -48,7 +48,7 @@ struct Double {
     return {upper[0], lower[0]};
   }
 
-  __device__ static void multiply(const Centred& u, const uint4 (&w)[2], double (&sums)[4]) {
+  __device__ static void gemm(const Centred& u, const uint4 (&w)[2], double (&sums)[4]) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const uint4 word = w[i / 2];
@@ -98,7 +98,7 @@ struct Single {
   }
 
   /// Tensor cores truncate, so they sum only one chunk, and its small terms first.
-  __device__ static void multiply(const Centred& u, const uint4 (&w)[2], float (&sums)[4]) {
+  __device__ static void gemm(const Centred& u, const uint4 (&w)[2], float (&sums)[4]) {
     float part[4] = {};
 #pragma unroll
     for (int quad = 0; quad < kQuads; ++quad) {

@@ -43,14 +43,14 @@ struct StrideSums {
 
 /// Stores a row's coordinates in `y`, and returns their moments.
 template <class T>
-HWY_INLINE Moments measure_row(const Frame<T>& frame, const T* row, T gain, T* y) {
+HWY_INLINE Moments measure_row(const Quantiser<T>& quantiser, const T* row, T gain, T* y) {
   using Sums = StrideSums<T>;
   const typename Sums::Tag tag;
   const auto gains = hn::Set(tag, gain);
-  const T* const centre = frame.centre;
-  const T* const weight = frame.weight;
-  const T* const direction = frame.direction;
-  const Index dims = frame.dims;
+  const T* const centre = quantiser.centre;
+  const T* const weight = quantiser.weight;
+  const T* const direction = quantiser.direction;
+  const Index dims = quantiser.dims;
   Moments moments;
   auto peak = hn::Zero(tag);
   Sums along;
@@ -129,22 +129,23 @@ HWY_INLINE void place_in_strip(std::int8_t* codes, const CodedRows& coded, Index
 
 /// Each step runs over all the rows before the next, so that their roots and divisions overlap.
 template <class T>
-void code_rows(const Frame<T>& frame, const T* rows, std::span<const double> squares,
+void code_rows(const Quantiser<T>& quantiser, const T* rows, std::span<const double> squares,
                const CodedRows& coded, Index first, T* scratch) {
   const Index count = std::ssize(squares);
-  const Index padded = round_up(frame.dims, kStride);
+  const Index padded = round_up(quantiser.dims, kStride);
   auto* codes = reinterpret_cast<std::int8_t*>(scratch + kRowsPerCoding * padded);
   RowCoder<T> coders[kRowsPerCoding];
   Moments moments[kRowsPerCoding];
   T scales[kRowsPerCoding];
   T residuals[kRowsPerCoding];
-  for (Index i = 0; i < count; ++i) coders[i] = {frame, rows + i * frame.dims, squares[i]};
+  for (Index i = 0; i < count; ++i) coders[i] = {quantiser, rows + i * quantiser.dims, squares[i]};
   for (Index i = 0; i < count; ++i) {
-    moments[i] = measure_row(frame, rows + i * frame.dims, coders[i].gain(), scratch + i * padded);
+    moments[i] =
+        measure_row(quantiser, rows + i * quantiser.dims, coders[i].gain(), scratch + i * padded);
   }
   for (Index i = 0; i < count; ++i) scales[i] = coders[i].scale(moments[i]);
   for (Index i = 0; i < count; ++i) {
-    residuals[i] = round_row(scratch + i * padded, frame.dims, scales[i], codes);
+    residuals[i] = round_row(scratch + i * padded, quantiser.dims, scales[i], codes);
     place_in_strip(codes, coded, first + i);
   }
   for (Index i = 0; i < count; ++i) {

@@ -12,7 +12,7 @@ constexpr Index kMostWorkingBytes = 128 * kMiB;
 /// The queries' codes should stay in a core's second-level cache.
 constexpr Index kBatchCodeBytes = 256 * kKiB;
 constexpr Index kMostQueries = 4096;
-constexpr Index kPilotRows = 2048;
+constexpr Index kSeedRows = 2048;
 /// Threads take whole queries when the shard is this small, and so share nothing.
 constexpr Index kSmallShardValues = 4 * kMiB;
 
@@ -24,19 +24,20 @@ class CpuEngine final : public Engine {
     const Index memory = context.resources().memory;
     const Index dims = round_up(problem.dims(), kPartialSums);
     most_threads_ = static_cast<Index>(context.team().max(context.resources().threads));
-    // The sieve pads the queries to a whole group.
-    has_sieve_ =
-        problem.dims() <= kMostScreenedDims && 32 * Sieve<T>::kGroup * dims * kBytes<T> <= memory;
+    // The float filter pads the queries to a whole group.
+    has_filter_ = problem.dims() <= kMostScreenedDims &&
+                  32 * FloatFilter<T>::kGroup * dims * kBytes<T> <= memory;
     const Index worker_bytes = Worker<T>::fixed_bytes(problem);
-    const Index frame_bytes = 3 * dims * kBytes<T>;
-    context.require_memory(query_bytes() + worker_bytes + frame_bytes, "searching for one query");
+    const Index quantiser_bytes = 3 * dims * kBytes<T>;
+    context.require_memory(query_bytes() + worker_bytes + quantiser_bytes,
+                           "searching for one query");
 
     // Half goes to the queries, and a quarter each to the threads and to what they find.
     working_bytes_ = std::min(memory / 2, kMostWorkingBytes);
     size_batches();
     worker_count_ = context.workers_within(working_bytes_ / 4, worker_bytes);
-    code_budget_ = memory - working_bytes_ - query_bytes() - worker_bytes - frame_bytes;
-    context.findings().details["simd"] = kernels_.name();
+    code_budget_ = memory - working_bytes_ - query_bytes() - worker_bytes - quantiser_bytes;
+    context.report().details["simd"] = kernels_.name();
   }
 
   void size_batches() override {
@@ -47,15 +48,16 @@ class CpuEngine final : public Engine {
 
   void prepare() override {
     if (problem_.method != Method::Scan) {
-      fitted_ = std::make_unique<FittedFrame<T>>(problem_, shard_, kernels_.grid());
+      fitted_ = std::make_unique<FittedQuantiser<T>>(problem_, shard_, kernels_.grid());
     }
     // A vector's capacity can be twice its size.
     const Index spare_bytes = std::min(working_bytes_ / 8 / worker_count_, 4 * kMiB);
     for (int number = 0; number < worker_count_; ++number) {
-      workers_.emplace_back(number, problem_, fitted_ ? &fitted_->frame() : nullptr, spare_bytes);
+      workers_.emplace_back(number, problem_, fitted_ ? &fitted_->quantiser() : nullptr,
+                            spare_bytes);
     }
     if (problem_.method == Method::Screen) keep_codes();
-    context_.findings().details["coded_rows"] = kept_rows_;
+    context_.report().details["coded_rows"] = kept_rows_;
   }
 
   [[nodiscard]] Range unchecked_rows() const override {
@@ -70,17 +72,17 @@ class CpuEngine final : public Engine {
     const Index keep = problem_.keep.value_or(0);
     Selection selection(problem_, batch, std::min(keep, rows.size()),
                         collector ? &*collector : nullptr);
-    std::optional<Sieve<T>> sieve;
-    if (has_sieve_ && batch.count > 1) sieve.emplace(problem_, batch);
-    const Round<T> round{batch, queries_, sieve ? &*sieve : nullptr, selection};
+    std::optional<FloatFilter<T>> filter;
+    if (has_filter_ && batch.count > 1) filter.emplace(problem_, batch);
+    const Round<T> round{batch, queries_, filter ? &*filter : nullptr, selection};
     for (auto& worker : workers_) worker.begin(round);
     const Index kept = std::min(shard_.begin + kept_rows_, rows.end) - rows.begin;
     if (problem_.keep && kept > 0 && !has_floors(batch)) {
-      const Index length = std::min(round_up(ceil_div(kept, 4), kRowGrain), kPilotRows);
+      const Index length = std::min(round_up(ceil_div(kept, 4), kRowGrain), kSeedRows);
       const CodedRows first = kept_codes({rows.begin, rows.begin + length});
       context_.parallel(
           {0, batch.count}, kLongestRun, worker_count_,
-          [&](Range queries, int worker) { workers_[worker].pilot(first, rows.begin, queries); });
+          [&](Range queries, int worker) { workers_[worker].seed(first, rows.begin, queries); });
     }
     visit_all(rows, batch.count);
 
@@ -91,7 +93,7 @@ class CpuEngine final : public Engine {
     context_.parallel({0, worker_count_}, 1, finishers, [&](Range which, int /*thread*/) {
       scored += workers_[which.begin].finish();
     });
-    context_.findings().details["scored_in_last_batch"] = scored.load();
+    context_.report().details["scored_in_last_batch"] = scored.load();
     problem_.require_unchanged();
     if (collector) return collector->finish(emit);
     const auto best =
@@ -106,17 +108,17 @@ class CpuEngine final : public Engine {
     const Index list_copies =
         1 + (context_.team().size() > 1 ? 2 : 0) + (context_.resources().has_checkpoint ? 3 : 0);
     return round_up(problem_.dims(), kPartialSums) *
-               (kBytes<double> + 1 + (has_sieve_ ? kBytes<T> : 0)) +
+               (kBytes<double> + 1 + (has_filter_ ? kBytes<T> : 0)) +
            256 + most_threads_ * Worker<T>::kBytesPerQuery +
            list_copies * Selection::capacity_for(problem_.keep.value_or(0)) * kBytes<Match>;
   }
 
   [[nodiscard]] bool has_floors(const Batch& batch) const {
-    return !batch.floors.empty() && std::ranges::min(batch.floors) > problem_.least_merit;
+    return !batch.floors.empty() && std::ranges::min(batch.floors) > problem_.least_score;
   }
 
   void keep_codes() {
-    const int term_count = fitted_->frame().term_count();
+    const int term_count = fitted_->quantiser().term_count();
     const Index block = problem_.blocks().block_length;
     const Index blocks = std::max<Index>(code_budget_, 0) /
                          (block * CodeStore::row_bytes(problem_.dims(), term_count));
@@ -146,7 +148,7 @@ class CpuEngine final : public Engine {
     queries_.bounds.resize(batch.count);
     context_.parallel({0, batch.count}, 32, worker_count_, [&](Range queries, int /*worker*/) {
       for (Index query = queries.begin; query < queries.end; ++query) {
-        queries_.bounds[query] = code_query(fitted_->frame(), batch.query(query),
+        queries_.bounds[query] = code_query(fitted_->quantiser(), batch.query(query),
                                             batch.squares[query], &queries_.codes[query * dims]);
       }
       kernels_.adapt(queries_, queries, dims);
@@ -161,7 +163,8 @@ class CpuEngine final : public Engine {
       workers_[worker].visit(rows, is_kept ? &coded : nullptr, queries);
       context_.advance(static_cast<double>(rows.size() * queries.size()));
     };
-    const Index slice = round_up(ceil_div(query_count, Index{4} * worker_count_), Sieve<T>::kGroup);
+    const Index slice =
+        round_up(ceil_div(query_count, Index{4} * worker_count_), FloatFilter<T>::kGroup);
     const bool codes_again = fitted_ && kept_rows_ < shard_.size();
     if (all.size() * problem_.dims() <= kSmallShardValues &&
         query_count > Index{48} * worker_count_ && !codes_again) {
@@ -188,9 +191,9 @@ class CpuEngine final : public Engine {
   /// On any rank.
   Index most_threads_ = 1;
   int worker_count_ = 1;
-  bool has_sieve_ = false;
+  bool has_filter_ = false;
 
-  std::unique_ptr<FittedFrame<T>> fitted_;
+  std::unique_ptr<FittedQuantiser<T>> fitted_;
   std::vector<Worker<T>> workers_;
   CodeStore kept_;
   Index kept_rows_ = 0;

@@ -38,7 +38,7 @@ HWY_INLINE FloatVector largest(const Bounds& values) {
   return hn::Max(hn::Max(values.a, values.b), hn::Max(values.c, values.d));
 }
 
-/// Turns one tile's products into bounds, and records those that reach their cuts.
+/// Turns one tile's products into bounds, and records those that reach their bound thresholds.
 class Judge {
  public:
   HWY_INLINE Judge(const CodedRows& coded, Index tile)
@@ -72,10 +72,10 @@ class Judge {
 
   /// A first test, with the largest margin of each lane's four rows.
   HWY_INLINE hn::Mask<Floats> may_pass(const Bounds& estimates, const float* weights,
-                                       float cut) const {
+                                       float bound_threshold) const {
     auto bound = hn::MulAdd(largest_error_, hn::Set(Floats(), weights[kError]), largest(estimates));
     bound = hn::MulAdd(largest_length_, hn::Set(Floats(), weights[kLength]), bound);
-    return bound >= hn::Set(Floats(), cut);
+    return bound >= hn::Set(Floats(), bound_threshold);
   }
 
   [[nodiscard]] HWY_INLINE Bounds with_margins(Bounds estimates, const float* weights) const {
@@ -84,7 +84,8 @@ class Judge {
     return estimates;
   }
 
-  HWY_INLINE void record(Index query, const Bounds& bounds, float cut, Hits& hits) const {
+  HWY_INLINE void record(Index query, const Bounds& bounds, float bound_threshold,
+                         Hits& hits) const {
     HWY_ALIGN float values[kTileStrips * kStripRows];
     std::uint64_t passed = 0;
     int offset = 0;
@@ -92,7 +93,7 @@ class Judge {
         [&](FloatVector bound) {
           hn::Store(bound, Floats(), values + offset);
           std::uint64_t bits = 0;
-          hn::StoreMaskBits(Floats(), bound >= hn::Set(Floats(), cut),
+          hn::StoreMaskBits(Floats(), bound >= hn::Set(Floats(), bound_threshold),
                             reinterpret_cast<std::uint8_t*>(&bits));
           passed |= bits << offset;
           offset += kStripRows;
@@ -128,7 +129,7 @@ class Judge {
 template <bool kHasAxes>
 HWY_NOINLINE HWY_FLATTEN Index screen_tile(const CodedRows& coded, Index tile,
                                            const CodedQueries& queries, Range which,
-                                           const float* cuts, Hits& hits) {
+                                           const float* bound_thresholds, Hits& hits) {
   constexpr Index kCacheLine = 64;
   const Index dims = coded.dims;
   const QueryBound* bounds = queries.bounds.data();
@@ -150,14 +151,15 @@ HWY_NOINLINE HWY_FLATTEN Index screen_tile(const CodedRows& coded, Index tile,
     }
     Totals totals[kLongestRun];
     const Index count = std::min(run, which.end - first);
-    products.multiply(&queries.codes[first * dims],
-                      &queries.corrections[first * ceil_div(dims, kChunkDims)], count, totals);
+    products.gemm(&queries.codes[first * dims],
+                  &queries.corrections[first * ceil_div(dims, kChunkDims)], count, totals);
     for (Index query = std::max(first, which.begin); query < first + count; ++query) {
       const float* weights = bounds[query].weights;
       const Bounds estimates = judge.estimate<kHasAxes>(totals[query - first], weights);
-      if (HWY_LIKELY(hn::AllFalse(Floats(), judge.may_pass(estimates, weights, cuts[query]))))
+      if (HWY_LIKELY(
+              hn::AllFalse(Floats(), judge.may_pass(estimates, weights, bound_thresholds[query]))))
         continue;
-      judge.record(query, judge.with_margins(estimates, weights), cuts[query], hits);
+      judge.record(query, judge.with_margins(estimates, weights), bound_thresholds[query], hits);
       if (hits.count >= Hits::kEnough) return query + 1;
     }
   }
@@ -174,9 +176,9 @@ HWY_FLATTEN void nominate_rows(const CodedRows& coded, const CodedQueries& queri
   for (Index tile = 0; tile * kTileStrips * kStripRows < coded.rows; ++tile) {
     Totals totals[kLongestRun];
     Products(strips_of_tile(coded, tile), coded.dims)
-        .multiply(&queries.codes[which.begin * coded.dims],
-                  &queries.corrections[which.begin * ceil_div(coded.dims, kChunkDims)],
-                  which.size(), totals);
+        .gemm(&queries.codes[which.begin * coded.dims],
+              &queries.corrections[which.begin * ceil_div(coded.dims, kChunkDims)], which.size(),
+              totals);
     const Judge judge(coded, tile);
     for (Index i = 0; i < which.size(); ++i) {
       const float* weights = queries.bounds[which.begin + i].weights;
@@ -229,9 +231,9 @@ class TargetKernels final : public Kernels<T> {
     ordered_sums<Summand::None, true>(nullptr, rows, std::ssize(out), dims, nullptr, out.data());
   }
 
-  void code(const Frame<T>& frame, const T* rows, std::span<const double> squares,
+  void code(const Quantiser<T>& quantiser, const T* rows, std::span<const double> squares,
             const CodedRows& coded, Index first, T* scratch) const override {
-    code_rows(frame, rows, squares, coded, first, scratch);
+    code_rows(quantiser, rows, squares, coded, first, scratch);
   }
 
   void adapt(CodedQueries& queries, Range which, Index dims) const override {
@@ -244,10 +246,10 @@ class TargetKernels final : public Kernels<T> {
   }
 
   Index screen(const CodedRows& coded, Index tile, const CodedQueries& queries, Range which,
-               const float* cuts, Hits& hits) const override {
+               const float* bound_thresholds, Hits& hits) const override {
     const bool has_axes = coded.term_count > kWhole;
-    return (has_axes ? screen_tile<true> : screen_tile<false>)(coded, tile, queries, which, cuts,
-                                                               hits);
+    return (has_axes ? screen_tile<true> : screen_tile<false>)(coded, tile, queries, which,
+                                                               bound_thresholds, hits);
   }
 
   void nominate(const CodedRows& coded, const CodedQueries& queries, Range which,

@@ -61,7 +61,7 @@ struct CodedQueries {
   std::vector<QueryBound> bounds;
 };
 
-/// A pair whose bound reached the query's cut.
+/// A pair whose bound reached the query's bound threshold.
 struct Hit {
   std::int32_t query;
   std::int32_t row;
@@ -83,7 +83,7 @@ class Kernels {
   [[nodiscard]] virtual Grid grid() const = 0;
   [[nodiscard]] virtual int strip_rows() const = 0;
 
-  /// For each row, the `sum` of `merit_from_sums` and, unless `squares` is null, its squared
+  /// For each row, the `sum` of `signed_score_from_sums` and, unless `squares` is null, its squared
   /// length. The query has zeros up to a multiple of 16.
   virtual void sums(Metric metric, const double* query, const T* rows, Index dims,
                     std::span<double> out, double* squares) const = 0;
@@ -91,8 +91,8 @@ class Kernels {
   virtual void squares(const T* rows, Index dims, std::span<double> out) const = 0;
 
   /// Codes a row for each of `squares`, which only the cosine reads, from row `first` of `coded`.
-  /// `scratch` takes `kRowsPerCoding` + 1 rows of the frame's padded length.
-  virtual void code(const Frame<T>& frame, const T* rows, std::span<const double> squares,
+  /// `scratch` takes `kRowsPerCoding` + 1 rows of the quantiser's padded length.
+  virtual void code(const Quantiser<T>& quantiser, const T* rows, std::span<const double> squares,
                     const CodedRows& coded, Index first, T* scratch) const = 0;
   /// Turns plain codes into what the products take. Queries go in pairs, so `which` starts even.
   virtual void adapt(CodedQueries& queries, Range which, Index dims) const = 0;
@@ -100,7 +100,7 @@ class Kernels {
   /// Lists the hits of one tile. It stops early once there are enough, and returns the
   /// first query that it has not dealt with.
   virtual Index screen(const CodedRows& coded, Index tile, const CodedQueries& queries, Range which,
-                       const float* cuts, Hits& hits) const = 0;
+                       const float* bound_thresholds, Hits& hits) const = 0;
 
   /// For each query, and each place in a tile, writes the row with the highest bound among the
   /// tiles. It takes at most `kLongestRun` queries, from an even one, and 256 tiles.

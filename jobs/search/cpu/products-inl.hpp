@@ -106,12 +106,11 @@ class Products {
   }
 
   /// The products with `count` queries.
-  HWY_NOINLINE HWY_FLATTEN void multiply(const std::int8_t* queries,
-                                         const std::int32_t* corrections, Index count,
-                                         Totals* totals) const {
-    multiply_chunk<true>(0, queries, corrections, count, totals);
+  HWY_NOINLINE HWY_FLATTEN void gemm(const std::int8_t* queries, const std::int32_t* corrections,
+                                     Index count, Totals* totals) const {
+    gemm_chunk<true>(0, queries, corrections, count, totals);
     for (Index chunk = 1; chunk < chunks_; ++chunk)
-      multiply_chunk<false>(chunk, queries, corrections, count, totals);
+      gemm_chunk<false>(chunk, queries, corrections, count, totals);
   }
 
  private:
@@ -123,8 +122,8 @@ class Products {
   }
 
   template <int kCount, bool kIsFirst>
-  HWY_INLINE void multiply_few(Index chunk, const std::int8_t* queries,
-                               const std::int32_t* corrections, Totals* totals) const {
+  HWY_INLINE void gemm_few(Index chunk, const std::int8_t* queries, const std::int32_t* corrections,
+                           Totals* totals) const {
     const Shorts first_correction{_mm256_set1_epi32(corrections[chunk])};
     const Shorts second_correction{_mm256_set1_epi32(corrections[(kCount - 1) * chunks_ + chunk])};
     Sums first;
@@ -188,13 +187,12 @@ class Products {
   }
 
   template <bool kIsFirst>
-  HWY_INLINE void multiply_chunk(Index chunk, const std::int8_t* queries,
-                                 const std::int32_t* corrections, Index count,
-                                 Totals* totals) const {
+  HWY_INLINE void gemm_chunk(Index chunk, const std::int8_t* queries,
+                             const std::int32_t* corrections, Index count, Totals* totals) const {
     for (; count >= 2; count -= 2, queries += 2 * dims_, corrections += 2 * chunks_, totals += 2) {
-      multiply_few<2, kIsFirst>(chunk, queries, corrections, totals);
+      gemm_few<2, kIsFirst>(chunk, queries, corrections, totals);
     }
-    if (count == 1) multiply_few<1, kIsFirst>(chunk, queries, corrections, totals);
+    if (count == 1) gemm_few<1, kIsFirst>(chunk, queries, corrections, totals);
   }
 
   Strips strips_;
@@ -241,11 +239,11 @@ class Products {
   HWY_INLINE Products(const Strips& strips, Index dims) : strips_(strips), dims_(dims) {}
 
   /// The products with `count` queries.
-  HWY_INLINE void multiply(const std::int8_t* queries, const std::int32_t* corrections, Index count,
-                           Totals* totals) const {
+  HWY_INLINE void gemm(const std::int8_t* queries, const std::int32_t* corrections, Index count,
+                       Totals* totals) const {
     for (Index query = 0; query < count;) {
       const bool has_four = query + 4 <= count;
-      (this->*(has_four ? &Products::multiply_few<4> : &Products::multiply_few<1>))(
+      (this->*(has_four ? &Products::gemm_few<4> : &Products::gemm_few<1>))(
           queries + query * dims_, corrections + query * ceil_div(dims_, kChunkDims),
           totals + query);
       query += has_four ? 4 : 1;
@@ -255,8 +253,8 @@ class Products {
  private:
   /// Inlined, its sums would be copied about.
   template <int kCount>
-  HWY_NOINLINE HWY_FLATTEN void multiply_few(const std::int8_t* queries,
-                                             const std::int32_t* corrections, Totals* out) const {
+  HWY_NOINLINE HWY_FLATTEN void gemm_few(const std::int8_t* queries,
+                                         const std::int32_t* corrections, Totals* out) const {
     Totals first;
     Totals second;
     Totals third;

@@ -7,9 +7,9 @@
 #include <cmath>
 #include <vector>
 
+#include "search/cpu/float_filter.hpp"
 #include "search/cpu/kernels.hpp"
 #include "search/cpu/selection.hpp"
-#include "search/cpu/sieve.hpp"
 
 namespace shardrun::search {
 
@@ -19,7 +19,7 @@ struct Round {
   const Batch& batch;
   const CodedQueries& coded;
   /// Null where it would not pay, or not fit.
-  const Sieve<T>* sieve;
+  const FloatFilter<T>* filter;
   Selection& selection;
 };
 
@@ -48,9 +48,9 @@ class Scanner {
   void begin(const Round<T>& round) {
     round_ = &round;
     scored_ = 0;
-    if (round.sieve == nullptr) return;
-    bars_.assign(round.batch.count, NAN);
-    cuts_.resize(ceil_div(round.batch.count, kGroup));
+    if (round.filter == nullptr) return;
+    kth_scores_.assign(round.batch.count, NAN);
+    bound_thresholds_.resize(ceil_div(round.batch.count, kGroup));
   }
 
   /// The pairs that were scored in this batch.
@@ -83,20 +83,21 @@ class Scanner {
     });
   }
 
-  /// Like `scan`, but only what passes the sieve is scored. `queries` start a group.
+  /// Like `scan`, but only what passes the float filter is scored. `queries` start a group.
   void sift(Range rows, Range queries) {
-    const Sieve<T>& sieve = *round_->sieve;
+    const FloatFilter<T>& filter = *round_->filter;
     for_pieces(rows, piece_rows_, [&](Range some) {
-      sieve.measure(read(some, false).values, sifted_);
+      filter.measure(read(some, false).values, sifted_);
       for (RowMask left = sifted_.unusual; left != 0; left &= left - 1)
         check(std::countr_zero(left));
       for_pieces(queries, kGroup, [&](Range group) {
-        auto& cuts = cuts_[group.begin / kGroup];
+        auto& bound_thresholds = bound_thresholds_[group.begin / kGroup];
         for (Index query = group.begin; query < group.end; ++query) {
-          const double bar = round_->selection.bar(query);
-          if (bar != std::exchange(bars_[query], bar)) sieve.set_cut(query, bar, cuts);
+          const double kth_score = round_->selection.kth_score(query);
+          if (kth_score != std::exchange(kth_scores_[query], kth_score))
+            filter.set_bound_threshold(query, kth_score, bound_thresholds);
         }
-        const auto passed = sieve.sift(sifted_, group.begin / kGroup, cuts);
+        const auto passed = filter.sift(sifted_, group.begin / kGroup, bound_thresholds);
         for (Index i = 0; i < group.size(); ++i) {
           if (passed[i] != 0) score_some(group.begin + i, passed[i]);
         }
@@ -104,17 +105,17 @@ class Scanner {
     });
   }
 
-  double merit_of(Index query, Index row) {
-    return merit_at(query, problem_.gallery.read({row, row + 1}, scratch_).data());
+  double signed_score_of(Index query, Index row) {
+    return signed_score_at(query, problem_.gallery.read({row, row + 1}, scratch_).data());
   }
 
   void score(Index query, Index row) {
-    offer({query, merit_of(query, row), row});
+    offer({query, signed_score_of(query, row), row});
     ++scored_;
   }
 
  private:
-  static constexpr Index kGroup = Sieve<T>::kGroup;
+  static constexpr Index kGroup = FloatFilter<T>::kGroup;
 
   /// A float32 row can be bad only through NaN or infinity, which other results show at no cost.
   [[nodiscard]] bool needs_squares() const {
@@ -136,13 +137,13 @@ class Scanner {
     kernels_.sums(problem_.metric, batch.query(query), piece_.values.data(), dims_,
                   std::span(sums).first(count), takes_squares ? piece_.squares.data() : nullptr);
     if (takes_squares) accept_squares();
-    const double bar = round_->selection.bar(query);
+    const double kth_score = round_->selection.kth_score(query);
     for (Index i = 0; i < count; ++i) {
       const double square = piece_.squares[i];
-      if (surely_below(problem_.metric, sums[i], batch.squares[query], square, bar)) continue;
+      if (surely_below(problem_.metric, sums[i], batch.squares[query], square, kth_score)) continue;
       if (!std::isfinite(sums[i])) check(i);
       if (piece_.allowed[i] == 0) continue;
-      offer({query, merit_from_sums(problem_.metric, sums[i], batch.squares[query], square),
+      offer({query, signed_score_from_sums(problem_.metric, sums[i], batch.squares[query], square),
              piece_.rows.begin + i});
     }
     scored_ += count;
@@ -153,32 +154,35 @@ class Scanner {
     for (; rows != 0; rows &= rows - 1) {
       const Index i = std::countr_zero(rows);
       if (piece_.allowed[i] == 0) continue;
-      offer({query, merit_at(query, &piece_.values[i * dims_]), piece_.rows.begin + i});
+      offer({query, signed_score_at(query, &piece_.values[i * dims_]), piece_.rows.begin + i});
       ++scored_;
     }
   }
 
   /// Spares most rows the root and the division. False if `sum` is not finite.
   static bool surely_below(Metric metric, double sum, double query_square, double row_square,
-                           double bar) {
+                           double kth_score) {
     constexpr double kSafe = 1 + 0x1p-40;
-    if (metric == Metric::Dot) return sum < bar && sum >= -DBL_MAX;
-    if (metric == Metric::L2) return sum > bar * bar * kSafe + DBL_MIN && sum <= DBL_MAX;
-    return bar > 0 &&
-           sum * std::abs(sum) * kSafe + DBL_MIN < bar * bar * (query_square * row_square) &&
+    if (metric == Metric::Dot) return sum < kth_score && sum >= -DBL_MAX;
+    if (metric == Metric::L2)
+      return sum > kth_score * kth_score * kSafe + DBL_MIN && sum <= DBL_MAX;
+    return kth_score > 0 &&
+           sum * std::abs(sum) * kSafe + DBL_MIN <
+               kth_score * kth_score * (query_square * row_square) &&
            sum >= -DBL_MAX;
   }
 
-  double merit_at(Index query, const T* values) const {
+  double signed_score_at(Index query, const T* values) const {
     double sum = 0;
     double square = 0;
     kernels_.sums(problem_.metric, round_->batch.query(query), values, dims_, {&sum, 1},
                   problem_.metric == Metric::Cosine ? &square : nullptr);
-    return merit_from_sums(problem_.metric, sum, round_->batch.squares[query], square);
+    return signed_score_from_sums(problem_.metric, sum, round_->batch.squares[query], square);
   }
 
   void offer(const Match& match) {
-    if (match.merit >= round_->selection.bar(match.query)) round_->selection.offer(number_, match);
+    if (match.signed_score >= round_->selection.kth_score(match.query))
+      round_->selection.offer(number_, match);
   }
 
   int number_;
@@ -192,9 +196,9 @@ class Scanner {
   SiftedRows<T> sifted_{};
 
   const Round<T>* round_ = nullptr;
-  /// The bar that each query's cut was made for.
-  std::vector<double> bars_;
-  std::vector<typename Sieve<T>::Cuts> cuts_;
+  /// The K-th score that each query's bound threshold was made for.
+  std::vector<double> kth_scores_;
+  std::vector<typename FloatFilter<T>::Thresholds> bound_thresholds_;
   Index scored_ = 0;
 };
 

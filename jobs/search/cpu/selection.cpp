@@ -24,11 +24,11 @@ Selection::Selection(const Problem& problem, const Batch& batch, Index keep,
       keep_(keep),
       capacity_(capacity_for(keep)),
       collector_(collector),
-      bars_(batch.count),
+      kth_scores_(batch.count),
       lists_(batch.count),
       matches_(batch.count * capacity_) {
   for (Index query = 0; query < batch.count; ++query)
-    bars_[query] = batch.floors.empty() ? problem.least_merit : batch.floors[query];
+    kth_scores_[query] = batch.floors.empty() ? problem.least_score : batch.floors[query];
 }
 
 void Selection::offer(int worker, const Match& match) {
@@ -52,7 +52,7 @@ void Selection::offer(int worker, const Match& match) {
       list.size = keep_;
     }
   }
-  bars_[match.query].store(worst->merit, std::memory_order_relaxed);
+  kth_scores_[match.query].store(worst->signed_score, std::memory_order_relaxed);
 }
 
 std::vector<Match> Selection::take(Context& context) {

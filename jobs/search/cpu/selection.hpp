@@ -12,7 +12,8 @@
 
 namespace shardrun::search {
 
-/// All threads share each query's list, so that a good match found by one raises the bar for all.
+/// All threads share each query's list, so that a good match found by one raises the K-th score for
+/// all.
 class Selection {
  public:
   /// `collector` takes the matches when the problem keeps no lists.
@@ -22,17 +23,17 @@ class Selection {
   /// back whenever it fills, which touches far less memory.
   static Index capacity_for(Index keep) { return keep <= 32 ? keep : keep + keep / 2; }
 
-  /// No row below this merit can be among the query's matches.
-  [[nodiscard]] double bar(Index query) const {
-    return bars_[query].load(std::memory_order_relaxed);
+  /// No row below this signed score can be among the query's matches.
+  [[nodiscard]] double kth_score(Index query) const {
+    return kth_scores_[query].load(std::memory_order_relaxed);
   }
 
-  /// Before any offer, for a merit that enough rows are known to reach.
-  void raise_bar(Index query, double merit) {
-    bars_[query].store(std::max(bar(query), merit), std::memory_order_relaxed);
+  /// Before any offer, for a signed score that enough rows are known to reach.
+  void raise_kth_score(Index query, double signed_score) {
+    kth_scores_[query].store(std::max(kth_score(query), signed_score), std::memory_order_relaxed);
   }
 
-  /// For a match that has reached the bar.
+  /// For a match that has reached the K-th score.
   void offer(int worker, const Match& match);
 
   /// The lists in order, one after another.
@@ -54,7 +55,7 @@ class Selection {
   Index keep_;
   Index capacity_;
   Collector<Match>* collector_;
-  std::vector<std::atomic<double>> bars_;
+  std::vector<std::atomic<double>> kth_scores_;
   std::vector<List> lists_;
   /// [query][capacity]
   std::vector<Match> matches_;

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "search/cpu/scanner.hpp"
-#include "search/frame.hpp"
+#include "search/quantiser.hpp"
 #include "shardrun/buffer.hpp"
 
 namespace shardrun::search {
@@ -36,11 +36,11 @@ class CodeStore {
 template <class T>
 class alignas(64) Worker {
  public:
-  /// `frame` is null for a plain scan. Beyond `fixed_bytes`, the worker uses `spare_bytes`.
-  Worker(int number, const Problem& problem, const Frame<T>* frame, Index spare_bytes)
+  /// `quantiser` is null for a plain scan. Beyond `fixed_bytes`, the worker uses `spare_bytes`.
+  Worker(int number, const Problem& problem, const Quantiser<T>* quantiser, Index spare_bytes)
       : scanner_(number, problem),
         problem_(problem),
-        frame_(frame),
+        quantiser_(quantiser),
         dims_(problem.dims()),
         most_waiting_(std::max<Index>(spare_bytes / kBytes<Candidate>, Hits::kEnough)) {}
 
@@ -64,8 +64,8 @@ class alignas(64) Worker {
     waiting_.clear();
     dense_streak_ = 0;
     detour_blocks_ = 0;
-    bars_.assign(round.batch.count, NAN);
-    cuts_.resize(round.batch.count);
+    kth_scores_.assign(round.batch.count, NAN);
+    bound_thresholds_.resize(round.batch.count);
   }
 
   /// Deals with one block for some of the queries. `coded` is null unless its codes are kept.
@@ -89,9 +89,9 @@ class alignas(64) Worker {
     detour_blocks_ = (1 << dense_streak_) / 2 - 1;
   }
 
-  /// Starts the bars at the worst of K promising rows. From nothing, the first few thousand rows
-  /// would give as many hits as the next million. It takes up to `kLongestRun` queries.
-  void pilot(const CodedRows& coded, Index first_row, Range queries) {
+  /// Starts the K-th scores at the worst of K promising rows. From nothing, the first few thousand
+  /// rows would give as many hits as the next million. It takes up to `kLongestRun` queries.
+  void seed(const CodedRows& coded, Index first_row, Range queries) {
     const Index places = Index{kTileStrips} * coded.strip_rows;
     // Under --self, one of them may be the query's own row.
     const Index needed = *problem_.keep + (round_->batch.own_row ? 1 : 0);
@@ -103,14 +103,15 @@ class alignas(64) Worker {
       std::nth_element(own.begin(), own.begin() + needed - 1, own.end(),
                        [](const Hit& a, const Hit& b) { return a.bound > b.bound; });
       if (own[needed - 1].bound < -FLT_MAX / 2) continue;  // Too few rows may match.
-      double bar = INFINITY;
+      double kth_score = INFINITY;
       for (const Hit& hit : own.first(needed))
-        bar = std::min(bar, scanner_.merit_of(query, first_row + hit.row));
-      round_->selection.raise_bar(query, bar);
+        kth_score = std::min(kth_score, scanner_.signed_score_of(query, first_row + hit.row));
+      round_->selection.raise_kth_score(query, kth_score);
     }
   }
 
-  /// Scores the candidates that still reach their cuts. Returns the pairs scored in this batch.
+  /// Scores the candidates that still reach their bound thresholds. Returns the pairs scored in
+  /// this batch.
   Index finish() {
     drop_outdone();
     rescore(waiting_);
@@ -120,13 +121,14 @@ class alignas(64) Worker {
   /// Checks and codes `rows` into `coded`.
   void code(Range rows, const CodedRows& coded) {
     const auto exclude = [&](Index slot) {
-      RowCoder<T>::write_fixed_terms(*frame_, -INFINITY, coded.terms_of(slot), coded.strip_rows);
+      RowCoder<T>::write_fixed_terms(*quantiser_, -INFINITY, coded.terms_of(slot),
+                                     coded.strip_rows);
     };
     coordinates_.resize((kRowsPerCoding + 1) * round_up(dims_, kPartialSums));
     for_pieces(rows, kRowsPerCoding, [&](Range piece) {
       const auto& read = scanner_.read(piece, true);
-      kernels_.code(*frame_, read.values.data(), std::span(read.squares).first(piece.size()), coded,
-                    piece.begin - rows.begin, coordinates_.data());
+      kernels_.code(*quantiser_, read.values.data(), std::span(read.squares).first(piece.size()),
+                    coded, piece.begin - rows.begin, coordinates_.data());
       for (Index i = 0; i < piece.size(); ++i) {
         const Index slot = piece.begin - rows.begin + i;
         if (coded.terms_of(slot)[kError * coded.strip_rows] == INFINITY) scanner_.check(i);
@@ -148,10 +150,10 @@ class alignas(64) Worker {
   /// The quickest way while few pairs pass, and the way to take while many do.
   [[nodiscard]] std::pair<Way, Way> ways(bool has_codes, Range queries) const {
     // Coding a row costs about as much as sifting it for so many queries.
-    constexpr Index kMostSifted = 2 * Sieve<T>::kGroup;
-    const Way plain = round_->sieve != nullptr ? Way::Sift : Way::Scan;
-    if (frame_ == nullptr) return {plain, Way::Scan};
-    // The screen is centred, so it stays selective where an offset blunts the sieve.
+    constexpr Index kMostSifted = 2 * FloatFilter<T>::kGroup;
+    const Way plain = round_->filter != nullptr ? Way::Sift : Way::Scan;
+    if (quantiser_ == nullptr) return {plain, Way::Scan};
+    // The screen is centred, so it stays selective where an offset blunts the float filter.
     if (plain == Way::Sift && !has_codes && queries.size() <= kMostSifted)
       return {plain, Way::Screen};
     return {Way::Screen, plain};
@@ -161,7 +163,7 @@ class alignas(64) Worker {
     for (Index query = queries.begin; query < queries.end; ++query) refresh(query);
     if (coded != nullptr) return screen(*coded, rows.begin, queries);
     if (passing_.rows().rows == 0)
-      passing_ = CodeStore(kRowGrain, dims_, frame_->term_count(), kernels_.strip_rows());
+      passing_ = CodeStore(kRowGrain, dims_, quantiser_->term_count(), kernels_.strip_rows());
     for_pieces(rows, kRowGrain, [&](Range piece) {
       code(piece, passing_.rows());
       screen(passing_.rows(), piece.begin, queries);
@@ -169,30 +171,31 @@ class alignas(64) Worker {
   }
 
   void refresh(Index query) {
-    const double bar = round_->selection.bar(query);
-    if (bar == bars_[query]) return;
-    bars_[query] = bar;
-    cuts_[query] = round_->coded.bounds[query].cut(bar);
+    const double kth_score = round_->selection.kth_score(query);
+    if (kth_score == kth_scores_[query]) return;
+    kth_scores_[query] = kth_score;
+    bound_thresholds_[query] = round_->coded.bounds[query].bound_threshold(kth_score);
   }
 
   void screen(const CodedRows& coded, Index first_row, Range queries) {
     for (Index tile = 0; tile * kTileStrips * coded.strip_rows < coded.rows; ++tile) {
       for (Range left = queries; !left.empty();) {
-        left.begin = kernels_.screen(coded, tile, round_->coded, left, cuts_.data(), hits_);
+        left.begin =
+            kernels_.screen(coded, tile, round_->coded, left, bound_thresholds_.data(), hits_);
         if (hits_.count > 0) sort_hits(coded, first_row);
       }
     }
   }
 
-  /// A hit that probably is a match is scored now, to raise the bar. One that passed only by the
-  /// bound's margin waits, as the bar will most likely outgrow it.
+  /// A hit that probably is a match is scored now, to raise the K-th score. One that passed only by
+  /// the bound's margin waits, as the K-th score will most likely outgrow it.
   void sort_hits(const CodedRows& coded, Index first_row) {
     for (const Hit& hit : std::span(hits_.items).first(hits_.count)) {
       const float* terms = coded.terms_of(hit.row);
       const float* weights = round_->coded.bounds[hit.query].weights;
       const float margin = weights[kError] * terms[kError * coded.strip_rows] +
                            weights[kLength] * terms[kLength * coded.strip_rows];
-      const bool can_wait = problem_.keep && hit.bound - margin < cuts_[hit.query];
+      const bool can_wait = problem_.keep && hit.bound - margin < bound_thresholds_[hit.query];
       (can_wait ? waiting_ : urgent_).push_back({first_row + hit.row, hit.query, hit.bound});
     }
     rescore(urgent_);
@@ -204,7 +207,7 @@ class alignas(64) Worker {
   void drop_outdone() {
     std::erase_if(waiting_, [&](const Candidate& candidate) {
       refresh(candidate.query);
-      return candidate.bound < cuts_[candidate.query];
+      return candidate.bound < bound_thresholds_[candidate.query];
     });
   }
 
@@ -213,7 +216,7 @@ class alignas(64) Worker {
     for (Index at = -kAhead; at < std::ssize(candidates); ++at) {
       if (fetches_ahead_ && at + kAhead < std::ssize(candidates))
         problem_.gallery.prefetch(candidates[at + kAhead].row);
-      if (at < 0 || candidates[at].bound < cuts_[candidates[at].query]) continue;
+      if (at < 0 || candidates[at].bound < bound_thresholds_[candidates[at].query]) continue;
       const auto [row, query, bound] = candidates[at];
       scanner_.score(query, row);
       refresh(query);
@@ -223,7 +226,7 @@ class alignas(64) Worker {
 
   Scanner<T> scanner_;
   const Problem& problem_;
-  const Frame<T>* frame_;
+  const Quantiser<T>* quantiser_;
   const Kernels<T>& kernels_ = best_kernels<T>();
   Index dims_;
   std::size_t most_waiting_;
@@ -236,9 +239,9 @@ class alignas(64) Worker {
   CodeStore passing_;
 
   const Round<T>* round_ = nullptr;
-  /// The bar that each query's cut was made for.
-  std::vector<double> bars_;
-  std::vector<float> cuts_;
+  /// The K-th score that each query's bound threshold was made for.
+  std::vector<double> kth_scores_;
+  std::vector<float> bound_thresholds_;
   Hits hits_{};
   std::vector<Candidate> urgent_;
   std::vector<Candidate> waiting_;

@@ -14,16 +14,17 @@ template <class T>
 class RowEncoder {
  public:
   /// Measures the row.
-  __device__ RowEncoder(const Frame<T>& frame, const T* row) : frame_(frame), row_(row) {
+  __device__ RowEncoder(const Quantiser<T>& quantiser, const T* row)
+      : quantiser_(quantiser), row_(row) {
     double square = 0;
     T peak = 0;
     for_each_value([&](int /*dim*/, T value) {
       peak = larger_size(peak, value);
-      if (frame.metric == Metric::Cosine) square += static_cast<double>(value) * value;
+      if (quantiser.metric == Metric::Cosine) square += static_cast<double>(value) * value;
     });
     peak = cuda::warp_reduce<kLanesPerRow>(peak, [](T a, T b) { return larger_size(a, b); });
-    is_acceptable_ = is_acceptable_peak(frame.metric, peak);
-    coder_ = RowCoder<T>(frame, row, cuda::warp_sum<kLanesPerRow>(square));
+    is_acceptable_ = is_acceptable_peak(quantiser.metric, peak);
+    coder_ = RowCoder<T>(quantiser, row, cuda::warp_sum<kLanesPerRow>(square));
 
     T coded_peak = 0;
     T coded_square = 0;
@@ -41,7 +42,7 @@ class RowEncoder {
 
   /// The codes of four dimensions.
   __device__ unsigned encode(int first) {
-    if (first >= frame_.dims || scale_ == 0) return 0;
+    if (first >= quantiser_.dims || scale_ == 0) return 0;
     const Quad<T> values = load(first);
     unsigned word = 0;
 #pragma unroll
@@ -50,7 +51,7 @@ class RowEncoder {
       const T code = nearest(y * scale_);
       word |= (static_cast<unsigned>(static_cast<int>(code)) & 0xFFU) << 8 * i;
       residual_ += (y * scale_ - code) * (y * scale_ - code);
-      along_ += y * frame_.direction[first + i];
+      along_ += y * quantiser_.direction[first + i];
     }
     return word;
   }
@@ -65,30 +66,30 @@ class RowEncoder {
     if (may_match) {
       coder_.write_terms(moments_, scale_, residual, flat, 1);
     } else {
-      RowCoder<T>::write_fixed_terms(frame_, -INFINITY, flat, 1);
+      RowCoder<T>::write_fixed_terms(quantiser_, -INFINITY, flat, 1);
     }
     for (int quad = 0; quad < codes.term_quads; ++quad)
       reinterpret_cast<Quad<float>*>(codes.terms)[quad * codes.quad_stride + place] = terms[quad];
   }
 
  private:
-  /// Past the row's end, the frame's arrays hold zeros too.
+  /// Past the row's end, the quantiser's arrays hold zeros too.
   [[nodiscard]] __device__ Quad<T> load(int first) const {
-    const auto dims = static_cast<int>(frame_.dims);
+    const auto dims = static_cast<int>(quantiser_.dims);
     return dims % 4 == 0 ? load_aligned(row_ + first) : load_padded(row_, first, dims);
   }
 
   template <class Visit>
   __device__ void for_each_value(const Visit& visit) const {
 #pragma unroll 2
-    for (int first = 4 * lane_in_row(); first < frame_.dims; first += 4 * kLanesPerRow) {
+    for (int first = 4 * lane_in_row(); first < quantiser_.dims; first += 4 * kLanesPerRow) {
       const Quad<T> values = load(first);
 #pragma unroll
       for (int i = 0; i < 4; ++i) visit(first + i, values.at[i]);
     }
   }
 
-  const Frame<T>& frame_;
+  const Quantiser<T>& quantiser_;
   const T* row_;
   RowCoder<T> coder_;
   Moments moments_;
@@ -101,14 +102,14 @@ class RowEncoder {
 /// A warp codes one group, and stores it a whole fragment at a time.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    encode_rows_kernel(const __grid_constant__ Frame<T> frame, RowsView<T> rows, CodesView codes,
-                       Index groups, StageStatus* status) {
+    encode_rows_kernel(const __grid_constant__ Quantiser<T> quantiser, RowsView<T> rows,
+                       CodesView codes, Index groups, StageStatus* status) {
   const Index group = cuda::grid_thread() / kWarpSize;
   if (group >= groups) return;
   const Index upper_row = group * kGroupRows + row_in_warp();
   const Index lower_row = upper_row + kRowsAtOnce;
-  RowEncoder<T> upper(frame, rows.values + min(upper_row, rows.count - 1) * frame.dims);
-  RowEncoder<T> lower(frame, rows.values + min(lower_row, rows.count - 1) * frame.dims);
+  RowEncoder<T> upper(quantiser, rows.values + min(upper_row, rows.count - 1) * quantiser.dims);
+  RowEncoder<T> lower(quantiser, rows.values + min(lower_row, rows.count - 1) * quantiser.dims);
   for (int step = 0; step < codes.steps; ++step) {
     const int first = step * kStepDims + 4 * lane_in_row();
     codes.fragments[(group * codes.steps + step) * kWarpSize + cuda::lane_index()] = {
@@ -155,14 +156,14 @@ struct WholeWarp {
 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    encode_queries_kernel(const __grid_constant__ Frame<T> frame, QueriesView queries,
+    encode_queries_kernel(const __grid_constant__ Quantiser<T> quantiser, QueriesView queries,
                           std::int8_t* codes, QueryBound* bounds) {
   const auto query = static_cast<int>(cuda::grid_thread() / kWarpSize);
   if (query >= queries.count) return;
-  const int steps = steps_of(frame.dims);
+  const int steps = steps_of(quantiser.dims);
   const QueryBound bound =
-      code_query<WholeWarp>(frame, queries.values + query * queries.stride, queries.squares[query],
-                            [&](Index dim, std::int8_t code) {
+      code_query<WholeWarp>(quantiser, queries.values + query * queries.stride,
+                            queries.squares[query], [&](Index dim, std::int8_t code) {
                               codes[query_code_offset(query, static_cast<int>(dim), steps)] = code;
                             });
   if (cuda::lane_index() == 0) bounds[query] = bound;
@@ -182,9 +183,9 @@ QueryCodes::QueryCodes(cuda::Device& device, Index count, Index dims)
 }
 
 template <class T>
-void QueryCodes::encode(const Frame<T>& frame, const QueriesView& queries) {
+void QueryCodes::encode(const Quantiser<T>& quantiser, const QueriesView& queries) {
   cuda::launch(*device_, encode_queries_kernel<T>,
-               {.blocks = ceil_div(queries.count, kWarps), .threads = kThreads}, frame, queries,
+               {.blocks = ceil_div(queries.count, kWarps), .threads = kThreads}, quantiser, queries,
                codes_.data(), bounds_.data());
 }
 
@@ -201,18 +202,20 @@ RowCodes::RowCodes(cuda::Device& device, Index rows, Index dims, int term_count)
       terms_(device, rows_ * term_quads_ * 4) {}
 
 template <class T>
-void RowCodes::encode(const Frame<T>& frame, const RowsView<T>& rows, Index first,
+void RowCodes::encode(const Quantiser<T>& quantiser, const RowsView<T>& rows, Index first,
                       StageStatus* status) {
   const Index groups = (round_up(first + rows.count, kTileRows) - first) / kGroupRows;
   cuda::launch(*device_, encode_rows_kernel<T>,
-               {.blocks = ceil_div(groups, kWarps), .threads = kThreads}, frame, rows,
+               {.blocks = ceil_div(groups, kWarps), .threads = kThreads}, quantiser, rows,
                view_from(first, codes_.data(), terms_.data(), rows_, steps_, term_quads_), groups,
                status);
 }
 
-template void QueryCodes::encode(const Frame<float>&, const QueriesView&);
-template void QueryCodes::encode(const Frame<double>&, const QueriesView&);
-template void RowCodes::encode(const Frame<float>&, const RowsView<float>&, Index, StageStatus*);
-template void RowCodes::encode(const Frame<double>&, const RowsView<double>&, Index, StageStatus*);
+template void QueryCodes::encode(const Quantiser<float>&, const QueriesView&);
+template void QueryCodes::encode(const Quantiser<double>&, const QueriesView&);
+template void RowCodes::encode(const Quantiser<float>&, const RowsView<float>&, Index,
+                               StageStatus*);
+template void RowCodes::encode(const Quantiser<double>&, const RowsView<double>&, Index,
+                               StageStatus*);
 
 }  // namespace shardrun::search

@@ -19,9 +19,9 @@ class QueryCodes {
   QueryCodes() = default;
   QueryCodes(cuda::Device& device, Index count, Index dims);
 
-  /// The frame's arrays are on the GPU.
+  /// The quantiser's arrays are on the GPU.
   template <class T>
-  void encode(const Frame<T>& frame, const QueriesView& queries);
+  void encode(const Quantiser<T>& quantiser, const QueriesView& queries);
 
  private:
   friend class RowCodes;
@@ -42,10 +42,11 @@ class RowCodes {
   /// Codes `rows` into the places from `first` on, which starts a group. The rest of their last
   /// tile matches nothing. It reports a row that is not acceptable in `status`.
   template <class T>
-  void encode(const Frame<T>& frame, const RowsView<T>& rows, Index first, StageStatus* status);
+  void encode(const Quantiser<T>& quantiser, const RowsView<T>& rows, Index first,
+              StageStatus* status);
 
-  /// Makes candidates of the stage's rows whose bounds reach a query's bar. The stage counts its
-  /// tiles from place `first`, which starts one.
+  /// Makes candidates of the stage's rows whose bounds reach a query's K-th score. The stage counts
+  /// its tiles from place `first`, which starts one.
   void screen(Index first, const QueryCodes& queries, const Lists& lists, const Stage& stage) const;
 
  private:

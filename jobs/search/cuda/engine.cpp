@@ -1,7 +1,8 @@
 // The CUDA backend. A stage is three kernels: the screen or the scan finds candidates, `rescore`
-// gives them exact scores, and `select_best` keeps each query's best K and raises its bar to the
-// K-th score. The bars stay on the GPU, so the host enqueues all stages of a run of rows and waits
-// once. Only if a query had more candidates than fit does it repeat a stage, in shorter parts.
+// gives them exact scores, and `select_best` keeps each query's best K and raises its K-th score to
+// the K-th score. The K-th scores stay on the GPU, so the host enqueues all stages of a run of rows
+// and waits once. Only if a query had more candidates than fit does it repeat a stage, in shorter
+// parts.
 #include <optional>
 
 #include "search/cuda/exact.hpp"
@@ -32,7 +33,7 @@ struct Workspace {
   DeviceArray<Entry> best;
   DeviceArray<Entry> candidates;
   DeviceArray<unsigned> counts;
-  DeviceArray<double> bars;
+  DeviceArray<double> kth_scores;
   /// These two only where the host needs the candidates.
   DeviceArray<Match> packed;
   DeviceArray<Index> starts;
@@ -92,8 +93,8 @@ class CudaEngine final : public Engine {
     work_.queries.own_row = batch.own_row.value_or(kNone);
     device_.upload<double>(batch.values, work_.values.data());
     device_.upload<double>(batch.squares, work_.squares.data());
-    if (shard_.screens()) work_.codes.encode(shard_.frame(), work_.queries);
-    reset_lists(device_, work_.lists, problem_.least_merit, planner.seed_groups());
+    if (shard_.screens()) work_.codes.encode(shard_.quantiser(), work_.queries);
+    reset_lists(device_, work_.lists, problem_.least_score, planner.seed_groups());
 
     std::optional<Collector<Match>> collector;
     if (keep_ == 0)
@@ -148,7 +149,7 @@ class CudaEngine final : public Engine {
     work_.best = {device_, count * keep_};
     work_.candidates = {device_, count * capacity};
     work_.counts = {device_, count};
-    work_.bars = {device_, count};
+    work_.kth_scores = {device_, count};
     if (keep_ == 0 || shard_.lacks_values()) {
       work_.packed = {device_, count * capacity};
       work_.starts = {device_, count};
@@ -159,7 +160,7 @@ class CudaEngine final : public Engine {
                    work_.best.data(),
                    work_.candidates.data(),
                    work_.counts.data(),
-                   work_.bars.data(),
+                   work_.kth_scores.data(),
                    status_.data()};
     work_.queries = {problem_.metric,
                      static_cast<int>(problem_.dims()),
@@ -235,7 +236,7 @@ class CudaEngine final : public Engine {
   /// Collective: all ranks' best matches, in order, on the root.
   std::vector<Match> merged_lists() {
     const auto best = work_.best.bytes();
-    device_.for_tree_rounds([&](int to, int from) {
+    device_.for_tree_rounds(std::ssize(best), [&](int to, int from) {
       device_.exchange(best, to, work_.candidates.bytes().first(best.size()), from);
       if (from != Team::kNobody) merge_lists(device_, work_.lists);
     });
@@ -247,7 +248,7 @@ class CudaEngine final : public Engine {
                         for_pieces(some, keep_, [&](Range list) {
                           const Index query = list.begin / keep_;
                           for (Index i = list.begin; i < list.end; ++i)
-                            matches[i] = {query, entries[i].merit, entries[i].row};
+                            matches[i] = {query, entries[i].signed_score, entries[i].row};
                           std::sort(matches.begin() + list.begin, matches.begin() + list.end);
                         });
                       });

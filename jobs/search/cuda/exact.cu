@@ -96,11 +96,12 @@ __global__ void __launch_bounds__(kThreads)
   // Acceptable values cannot overflow, and float32 has no other kind but NaN and infinity.
   if (!isfinite(sums.sum) || !is_acceptable_peak(kMetric, sums.peak))
     return cuda::lower_to(lists.status->first_bad_row, rows.first + row);
-  const double merit = merit_from_sums(kMetric, sums.sum, queries.squares[query], sums.square);
+  const double signed_score =
+      signed_score_from_sums(kMetric, sums.sum, queries.squares[query], sums.square);
   if (stage.seed_groups > 0) {
     const unsigned group = (position * kTileRows + cuda::lane_index()) % stage.seed_groups;
-    offer_seed(lists, query, static_cast<int>(group), static_cast<float>(merit), row);
-  } else if (merit >= lists.bars[query]) {
+    offer_seed(lists, query, static_cast<int>(group), static_cast<float>(signed_score), row);
+  } else if (signed_score >= lists.kth_scores[query]) {
     add_candidate(lists, stage, query, row);
   }
 }
@@ -127,12 +128,12 @@ __global__ void __launch_bounds__(kThreads)
                              (rows.starts != nullptr ? offset + place : row) * queries.dims};
     RowSums sums[1];
     sum_rows<kMetric, false>(queries.values + query * queries.stride, queries.dims, own, sums);
-    const double merit =
-        merit_from_sums(kMetric, sums[0].sum, queries.squares[query], sums[0].square);
-    const bool is_match =
-        packed != 0 && merit >= lists.bars[query] && rows.first + row - query != queries.own_row;
+    const double signed_score =
+        signed_score_from_sums(kMetric, sums[0].sum, queries.squares[query], sums[0].square);
+    const bool is_match = packed != 0 && signed_score >= lists.kth_scores[query] &&
+                          rows.first + row - query != queries.own_row;
     if (lane_in_row() == 0 && place == first + row_in_warp())
-      entry = {merit, is_match ? rows.first + row : kNone};
+      entry = {signed_score, is_match ? rows.first + row : kNone};
   }
 }
 

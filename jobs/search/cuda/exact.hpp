@@ -7,7 +7,7 @@
 namespace shardrun::search {
 
 /// Scores every pair of a query and a row of the stage, and makes candidates of those that reach
-/// the query's bar. It reports a row that is not acceptable in the status.
+/// the query's K-th score. It reports a row that is not acceptable in the status.
 template <class T>
 void scan(cuda::Device& device, const RowsView<T>& rows, const QueriesView& queries,
           const Lists& lists, const Stage& stage);
@@ -25,7 +25,8 @@ struct CandidateRows {
   Range packed{};
 };
 
-/// Gives the candidates their merits and gallery rows, and rejects those below the bar.
+/// Gives the candidates their signed scores and gallery rows, and rejects those below the K-th
+/// score.
 template <class T>
 void rescore(cuda::Device& device, const CandidateRows<T>& rows, const QueriesView& queries,
              const Lists& lists, const Stage& stage);

@@ -1,7 +1,7 @@
 // The best K of each query, by radix selection. A thread block finds the K-th entry's key one byte
 // at a time, from a histogram of the entries that share the bytes so far, and then keeps the
-// entries at or above it. The key is the merit and then the row, so no two are equal, and the
-// result does not depend on the order in which the candidates arrived.
+// entries at or above it. The key is the signed score and then the row, so no two are equal, and
+// the result does not depend on the order in which the candidates arrived.
 #include "search/cuda/lists.hpp"
 
 #include <bit>
@@ -24,13 +24,13 @@ __device__ Index flip_negative(Index bits) {
   return bits < 0 ? bits ^ INT64_MAX : bits;
 }
 
-__device__ Index ordered_merit(const Entry& entry) {
-  return flip_negative(__double_as_longlong(entry.merit + 0.0));  // −0 ties with +0.
+__device__ Index ordered_signed_score(const Entry& entry) {
+  return flip_negative(__double_as_longlong(entry.signed_score + 0.0));  // −0 ties with +0.
 }
 
 /// A better entry has a larger key.
 __device__ Key key_of(const Entry& entry) {
-  return Key{static_cast<std::uint64_t>(ordered_merit(entry) ^ INT64_MIN)} << 64 |
+  return Key{static_cast<std::uint64_t>(ordered_signed_score(entry) ^ INT64_MIN)} << 64 |
          ~static_cast<std::uint64_t>(entry.row);
 }
 
@@ -108,7 +108,8 @@ __global__ void __launch_bounds__(kMostThreads)
     if (wanted == bucket.size) break;
   }
 
-  // The K-th of any distinct rows is a true bar, even where those rows must not enter the list.
+  // The K-th of any distinct rows is a true K-th score, even where those rows must not enter the
+  // list.
   const bool keeps = stage.seed_groups == 0 && lists.status->overflowed > stage.number;
   Index own_worst = INT64_MAX;
   for (Index first = 0; first < total; first += blockDim.x) {
@@ -117,7 +118,7 @@ __global__ void __launch_bounds__(kMostThreads)
     // The list is compacted in place, so its entries are read before any is overwritten.
     if (first < lists.keep) __syncthreads();
     if (entry.row == kNone || key_of(entry) < least) continue;
-    own_worst = min(own_worst, ordered_merit(entry));
+    own_worst = min(own_worst, ordered_signed_score(entry));
     if (keeps) best[atomicAdd(&kept, 1U)] = entry;
   }
   own_worst = cuda::warp_reduce(own_worst, [](Index a, Index b) { return min(a, b); });
@@ -125,7 +126,8 @@ __global__ void __launch_bounds__(kMostThreads)
   __syncthreads();
   if (threadIdx.x > 0) return;
   if (wanted > 0)
-    lists.bars[query] = fmax(lists.bars[query], __longlong_as_double(flip_negative(worst)));
+    lists.kth_scores[query] =
+        fmax(lists.kth_scores[query], __longlong_as_double(flip_negative(worst)));
   if (lists.counts[query] > lists.capacity)
     atomicMax(&lists.status->most_candidates, lists.counts[query]);
   lists.counts[query] = 0;
@@ -142,7 +144,7 @@ __global__ void pack_kernel(Lists lists, Stage stage, Match* matches, Index* sta
   __syncthreads();
   for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
     const Entry entry = lists.candidates[query * lists.capacity + i];
-    matches[starts[query] + i] = {query, entry.merit, entry.row};
+    matches[starts[query] + i] = {query, entry.signed_score, entry.row};
   }
 }
 
@@ -157,7 +159,7 @@ int threads_for(const Lists& lists) {
 
 }  // namespace
 
-void reset_lists(cuda::Device& device, const Lists& lists, double least_merit, int seed_groups) {
+void reset_lists(cuda::Device& device, const Lists& lists, double least_score, int seed_groups) {
   const Index each = std::max({lists.keep, Index{seed_groups}, Index{1}});
   cuda::for_each(device, lists.queries * each, [=] __device__(Index i) {
     const Index query = i / each;
@@ -166,7 +168,7 @@ void reset_lists(cuda::Device& device, const Lists& lists, double least_merit, i
     if (place < seed_groups) lists.candidates[query * lists.capacity + place] = {0, 0};
     if (place > 0) return;
     lists.counts[query] = 0;
-    lists.bars[query] = least_merit;
+    lists.kth_scores[query] = least_score;
   });
 }
 

@@ -13,10 +13,10 @@ namespace shardrun::search {
 /// No row: an empty place in a list, or a candidate that was rejected.
 inline constexpr Index kNone = INT64_MAX;
 
-/// Once it is scored, a merit and a gallery row. Until then, the low half of `row` counts from the
-/// start of the run of rows, and the high half is not 0 unless the place is empty.
+/// Once it is scored, a signed score and a gallery row. Until then, the low half of `row` counts
+/// from the start of the run of rows, and the high half is not 0 unless the place is empty.
 struct alignas(16) Entry {
-  double merit;
+  double signed_score;
   Index row;
 };
 
@@ -44,15 +44,16 @@ struct Lists {
   Entry* candidates;
   /// A count goes on past the capacity.
   unsigned* counts;
-  /// No row below this merit can be among the query's matches.
-  double* bars;
+  /// No row below this signed score can be among the query's matches.
+  double* kth_scores;
   StageStatus* status;
 };
 
-/// Empties the lists, for a search whose matches need at least `least_merit`.
-void reset_lists(cuda::Device& device, const Lists& lists, double least_merit, int seed_groups);
+/// Empties the lists, for a search whose matches need at least `least_score`.
+void reset_lists(cuda::Device& device, const Lists& lists, double least_score, int seed_groups);
 
-/// Keeps the best of each list and its scored candidates, and raises its bar to the k-th score.
+/// Keeps the best of each list and its scored candidates, and raises its K-th score to the k-th
+/// score.
 void select_best(cuda::Device& device, const Lists& lists, const Stage& stage);
 
 /// The same for another rank's `best`, which has been copied to the start of `lists.candidates`.

@@ -3,7 +3,8 @@
 // A thread block keeps the codes of up to 128 queries in shared memory. Each of its warps then
 // streams tiles of 32 rows from device memory straight into registers, four steps ahead of their
 // use, with no barrier. After a tile's last step it turns each product into the bound less the
-// query's cut, collects the signs in bit masks, and appends the few pairs that pass to the lists.
+// query's bound threshold, collects the signs in bit masks, and appends the few pairs that pass to
+// the lists.
 //
 // With few queries this runs at the speed of memory. With many, the blocks of different queries
 // take the same tiles at the same time, so that all but one find them in the L2 cache.
@@ -61,7 +62,8 @@ struct QueryTile {
   static constexpr int kQueries = kGroups * kGroupRows;
   static constexpr int kColumns = kGroups * kLaneQueries;
 
-  /// [quad][query]. The first weight is minus the cut, because the step's weight is the product.
+  /// [quad][query]. The first weight is minus the bound threshold, because the step's weight is the
+  /// product.
   const float4* weights;
   /// [step][group][lane]
   const uint4* fragments;
@@ -100,9 +102,10 @@ __device__ QueryTile<kGroups> load_queries(const CodesView& rows, const CodedQue
     if (query >= lists.queries) continue;
     const QueryBound& bound = queries.bounds[query];
     const auto weight = [&](int at) { return at < kMostTerms ? bound.weights[at] : 0; };
-    const float cut = stage.seed_groups > 0 || term > 0 ? 0 : bound.cut(lists.bars[query]);
-    weights[i] = {term == kStep ? -cut : weight(term), weight(term + 1), weight(term + 2),
-                  weight(term + 3)};
+    const float bound_threshold =
+        stage.seed_groups > 0 || term > 0 ? 0 : bound.bound_threshold(lists.kth_scores[query]);
+    weights[i] = {term == kStep ? -bound_threshold : weight(term), weight(term + 1),
+                  weight(term + 2), weight(term + 3)};
   }
 
   const uint4* stored = queries.fragments + Index{first / kGroupRows} * rows.steps * kWarpSize;
@@ -270,8 +273,8 @@ __global__ void __launch_bounds__(kThreads, kGroups > 1 ? 1 : 2)
         }
       }
     };
-    weigh(0, [&](int r, int column, float minus_cut) {
-      return fmaf(static_cast<float>(products[r][column]), terms[r].x, minus_cut);
+    weigh(0, [&](int r, int column, float minus_bound_threshold) {
+      return fmaf(static_cast<float>(products[r][column]), terms[r].x, minus_bound_threshold);
     });
 #pragma unroll 1
     for (int quad = 1; quad < rows.term_quads; ++quad) {

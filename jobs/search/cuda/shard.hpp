@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "search/cuda/codes.hpp"
-#include "search/frame.hpp"
+#include "search/quantiser.hpp"
 #include "shardrun/cuda/double_buffer.hpp"
 
 namespace shardrun::search {
@@ -31,12 +31,12 @@ class DeviceShard {
         problem_(problem),
         rows_(context.shard(problem.blocks())) {}
 
-  /// What a window of this many rows takes, with the frame.
+  /// What a window of this many rows takes, with the quantiser.
   [[nodiscard]] Index window_bytes(Index rows) const {
     const Index values = rows * (2 * value_bytes() + 1);
     if (!screens()) return values;
     return values + round_up(rows, kTileRows) * RowCodes::row_bytes(problem_.dims(), kMostTerms) +
-           3 * round_up(problem_.dims(), FittedFrame<T>::kPadding) * kBytes<T>;
+           3 * round_up(problem_.dims(), FittedQuantiser<T>::kPadding) * kBytes<T>;
   }
 
   /// Spends `budget` on codes first: with them alone, a GPU holds four times the rows.
@@ -46,9 +46,9 @@ class DeviceShard {
     window_rows_ = window_rows;
     status_ = status;
     if (screens()) {
-      const FittedFrame<T> fitted(problem_, rows_, Grid{});
-      frame_arrays_ = cuda::to_device(device_, fitted.arrays());
-      frame_ = fitted.over(frame_arrays_.data());
+      const FittedQuantiser<T> fitted(problem_, rows_, Grid{});
+      quantiser_arrays_ = cuda::to_device(device_, fitted.arrays());
+      quantiser_ = fitted.over(quantiser_arrays_.data());
     }
     const auto rows_within = [&](Index row_bytes) {
       const Index fit = std::max<Index>(budget, 0) / row_bytes / kTileRows * kTileRows;
@@ -56,7 +56,7 @@ class DeviceShard {
       budget -= round_up(count, kTileRows) * row_bytes;
       return count;
     };
-    const int terms = frame_.term_count();
+    const int terms = quantiser_.term_count();
     const Index coded =
         problem_.method == Method::Screen ? rows_within(RowCodes::row_bytes(dims, terms)) : 0;
     // A scan needs the mask beside the rows. The codes have it built in.
@@ -79,13 +79,13 @@ class DeviceShard {
       const Index place = begin - rows_.begin;
       if (begin < stored_end_) streamed_->copy(elements_of(piece), stored_.data() + place * dims);
       if (begin < stored_end_ && keeps_mask) upload_mask(piece, stored_mask_.data() + place);
-      if (begin < coded_end_) kept_codes_.encode(frame_, values(piece), place, status_);
+      if (begin < coded_end_) kept_codes_.encode(quantiser_, values(piece), place, status_);
       context_.advance(static_cast<double>(piece.size()));
       context_.poll();
       begin = piece.end;
     }
-    context_.findings().details["coded_rows"] = coded;
-    context_.findings().details["stored_rows"] = stored;
+    context_.report().details["coded_rows"] = coded;
+    context_.report().details["stored_rows"] = stored;
   }
 
   [[nodiscard]] bool screens() const { return problem_.method != Method::Scan; }
@@ -94,7 +94,7 @@ class DeviceShard {
   /// Whether some rows are on the GPU as codes alone.
   [[nodiscard]] bool lacks_values() const { return stored_end_ < coded_end_; }
   [[nodiscard]] Index window_rows() const { return window_rows_; }
-  [[nodiscard]] const Frame<T>& frame() const { return frame_; }
+  [[nodiscard]] const Quantiser<T>& quantiser() const { return quantiser_; }
 
   /// The start of `wanted` that can be made ready in one go.
   [[nodiscard]] Range clip(Range wanted) const {
@@ -115,7 +115,7 @@ class DeviceShard {
     }
     const RowsView<T> rows = values(piece);
     if (!screens()) return {rows, nullptr, 0};
-    window_codes_.encode(frame_, rows, 0, status_);
+    window_codes_.encode(quantiser_, rows, 0, status_);
     return {rows, &window_codes_, 0};
   }
 
@@ -173,8 +173,8 @@ class DeviceShard {
   Index stored_end_ = 0;
   StageStatus* status_ = nullptr;
 
-  cuda::DeviceArray<T> frame_arrays_;
-  Frame<T> frame_{};
+  cuda::DeviceArray<T> quantiser_arrays_;
+  Quantiser<T> quantiser_{};
   RowCodes kept_codes_;
   cuda::DeviceArray<T> stored_;
   cuda::DeviceArray<std::uint8_t> stored_mask_;

@@ -5,7 +5,7 @@
 
 #include "search/score.hpp"
 #ifdef __CUDACC__
-#include "shardrun/cuda/quads.hpp"
+#include "cuda/quads.hpp"
 #endif
 
 namespace shardrun::search {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "shardrun/fft.hpp"
+#include "math/fft.hpp"
 #include "tones/cpu/kernels.hpp"
 #include "tones/window.hpp"
 

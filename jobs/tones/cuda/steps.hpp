@@ -2,7 +2,7 @@
 // a run gives the same bits every time.
 #pragma once
 
-#include "shardrun/cuda/fft.hpp"
+#include "cuda/fft.hpp"
 #include "shardrun/cuda/kernel.hpp"
 #include "tones/math.hpp"
 #include "tones/segments.hpp"

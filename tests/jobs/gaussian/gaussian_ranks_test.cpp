@@ -207,7 +207,8 @@ TEST(Gaussian, SingleSufficesForFarPointsOfAWellConditionedModel) {
   const Outcome outcome = score(given);
   mixture.expect_right(given, outcome);
   EXPECT_EQ(
-      std::get<Index>(outcome.report.ranks.front().findings.details.at("distances_in_double")), 0);
+      std::get<Index>(outcome.report.ranks.front().job_report.details.at("distances_in_double")),
+      0);
 }
 
 TEST(Gaussian, FarPointsStillHavePosteriors) {

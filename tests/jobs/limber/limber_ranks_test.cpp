@@ -155,7 +155,7 @@ TEST(Limber, PowerMayBeZeroOutsideTheTableAndItsEndsCount) {
   survey.expect(given, 1e-14, [](double order, Index /*i*/, Index /*j*/) {
     return order < 2 ? 5.0 / 3 / 2.25 : 0;
   });
-  EXPECT_THAT(run(find_job("limber").job, given).report.ranks.front().findings.notes,
+  EXPECT_THAT(run(find_job("limber").job, given).report.ranks.front().job_report.notes,
               testing::Contains(HasSubstr("66.7%")));
 }
 

@@ -169,7 +169,8 @@ TEST(Search, IsExactOnAnyNumberOfThreads) {
   }
 }
 
-/// The gallery is too large for its codes to be kept, and the offset makes the sieve give way.
+/// The gallery is too large for its codes to be kept, and the offset makes the float filter give
+/// way.
 TEST(Search, IsExactForAFewQueriesInOnePass) {
   for (const auto& [queries, name] : {std::pair(18, "normal"), std::pair(6, "large offset")}) {
     Case c = plain(4200, 250, queries, style(name));
@@ -298,7 +299,7 @@ TEST(Search, ScreenStaysSelectiveUnderAnOffsetOrADominantAxis) {
                                    {"metric", metric},
                                    {"method", "screen"}},
                                   {.threads = 1});
-      const Findings& root = outcome.report.ranks.front().findings;
+      const JobReport& root = outcome.report.ranks.front().job_report;
       EXPECT_LT(std::get<Index>(root.details.at("scored_in_last_batch")), 4 * root.shard.size() / 8)
           << name << " " << metric;
     }
@@ -310,10 +311,10 @@ TEST(Search, SuggestsTheCosineWhenADotThresholdMatchesEverything) {
   Arguments arguments{{"gallery", c.gallery.as<float>("g")},
                       {"queries", c.queries.as<float>("q")},
                       {"threshold", 0.8}};
-  EXPECT_THAT(run(search(), arguments).report.ranks.front().findings.notes,
+  EXPECT_THAT(run(search(), arguments).report.ranks.front().job_report.notes,
               testing::ElementsAre(HasSubstr("--metric cosine")));
   arguments.set("metric", "cosine");
-  EXPECT_THAT(run(search(), arguments).report.ranks.front().findings.notes, testing::IsEmpty());
+  EXPECT_THAT(run(search(), arguments).report.ranks.front().job_report.notes, testing::IsEmpty());
 }
 
 TEST(Search, RefusesABadValueInTheLastShardOnEveryRank) {

@@ -16,7 +16,7 @@ struct Trial {
   Matrix queries;
   int metric;
 
-  [[nodiscard]] double merit_of(Index query, Index row) const {
+  [[nodiscard]] double signed_score_of(Index query, Index row) const {
     return search::oriented(
         static_cast<Metric>(metric),
         reference_score(kMetrics[metric], queries.row(query), gallery.row(row)));

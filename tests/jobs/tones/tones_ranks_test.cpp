@@ -158,7 +158,7 @@ Report expect_accurate(const Case& c, const Names& methods) {
 }
 
 std::string method_for(const Case& c) {
-  return run(tones(), c.arguments()).report.ranks.front().findings.method;
+  return run(tones(), c.arguments()).report.ranks.front().job_report.method;
 }
 
 TEST(Tones, KeepsEveryToleranceOnAChirpGrid) {
@@ -252,7 +252,7 @@ TEST(Tones, TakesFloat32TimesAsStored) {
   Case c;
   for (double& time : c.times) time = static_cast<float>(time);
   c.has_float_times = true;
-  EXPECT_THAT(expect_accurate(c, kAnyTimes).ranks.front().findings.notes,
+  EXPECT_THAT(expect_accurate(c, kAnyTimes).ranks.front().job_report.notes,
               testing::ElementsAre(HasSubstr("float32")));
 }
 
@@ -379,7 +379,7 @@ TEST(Tones, SplitsOffTheFewTonesThatWouldNeedAVastGrid) {
   arguments.set("split", "times");
   const Outcome outcome = run(tones(), arguments, {.threads = 1});
   if (!is_root()) return;
-  EXPECT_EQ(outcome.report.ranks.front().findings.method, "scattered+direct");
+  EXPECT_EQ(outcome.report.ranks.front().job_report.method, "scattered+direct");
   c.times.resize(5);
   const Expected expected = expected_for(c);
   const Values signal = outcome.get<double>("signal");
@@ -398,7 +398,7 @@ TEST(Tones, DividesUnsortedTimesByValueWhenThatIsCheapest) {
   by_times.set("split", "times");
   const Outcome other = run(tones(), by_times);
   if (!is_root()) return;
-  EXPECT_EQ(std::get<std::string>(outcome.report.ranks.front().findings.details.at("split")),
+  EXPECT_EQ(std::get<std::string>(outcome.report.ranks.front().job_report.details.at("split")),
             "stretches");
   c.times.resize(1);
   EXPECT_THAT(outcome.get<double>("signal"),

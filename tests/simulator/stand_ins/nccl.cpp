@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "comm/mpi_turn.hpp"
+#include "comm/mpi/turn.hpp"
 #include "view.hpp"
 
 using stand_in::require;

@@ -1,0 +1,1 @@
+shardrun_add_job(agents FUSED cpu/engine.cpp)
