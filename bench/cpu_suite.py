@@ -9,6 +9,7 @@ import checkpoints
 import cholesky
 import columns
 import formats
+import from_python
 import gaussian
 import growth
 import limber
@@ -30,6 +31,7 @@ JOBS = {
     "bincount": columns.run_bincount,
     "reduce": columns.run_reduce,
     "filter": columns.run_filter,
+    "python": from_python.run,
     "formats": formats.run,
     "growth": growth.run,
     "checkpoints": checkpoints.run,
