@@ -152,14 +152,19 @@ class Array {
 
   /// A contiguous copy in the host's memory, which it owns.
   [[nodiscard]] Array copy() const;
-  /// That, if it lies on a GPU, and otherwise itself.
-  [[nodiscard]] Array on_host() const { return source_->gpu_layout() != nullptr ? copy() : *this; }
+  /// That, if it lies on a GPU, and otherwise itself. Of a sharded array it copies the own rows.
+  [[nodiscard]] Array on_host() const;
 
   /// Of this shape: each element `each` times in turn, and then all of that again as often as fits.
   [[nodiscard]] Array broadcast(Shape shape, Index each = 1) const;
   /// A plain number, as often as `shape` needs it; any other array as it is.
   [[nodiscard]] Array spread_over(Shape shape) const {
     return shape_.empty() ? broadcast(std::move(shape)) : *this;
+  }
+  [[nodiscard]] Array renamed(std::string name) const {
+    Array array = *this;
+    array.name_ = std::move(name);
+    return array;
   }
   [[nodiscard]] Array reshaped(Shape shape) const;
   [[nodiscard]] Array first_rows(Index count) const;

@@ -8,9 +8,11 @@
 
 namespace shardrun {
 
-/// Zeroed memory, aligned to 128 bytes or more. Unless it is small, it is committed by the thread
+enum class Contents : std::uint8_t { Zeros, Any };
+
+/// Memory, aligned to 128 bytes or more. Unless it is small, it is committed by the thread
 /// that first touches it, and in huge pages where it is large.
-std::shared_ptr<void> allocate_pages(Index bytes);
+std::shared_ptr<void> allocate_pages(Index bytes, Contents contents = Contents::Zeros);
 
 /// Asks for huge pages, which spare a large table most of its address translations.
 void advise_huge_pages(void* start, std::size_t bytes);
@@ -25,7 +27,8 @@ template <class T>
 class Buffer {
  public:
   Buffer() = default;
-  explicit Buffer(Index size) : pages_(allocate_pages(size * kBytes<T>)) {}
+  explicit Buffer(Index size, Contents contents = Contents::Zeros)
+      : pages_(allocate_pages(size * kBytes<T>, contents)) {}
   [[nodiscard]] T* data() const { return static_cast<T*>(pages_.get()); }
   [[nodiscard]] const std::shared_ptr<void>& owner() const { return pages_; }
 

@@ -68,6 +68,11 @@ class Context {
   /// For a prepared job: it holds so much more of the cap, which the session's other jobs do
   /// without.
   void keep_memory(Index bytes) { kept_bytes_ += bytes; }
+  /// For a prepared job that is about to prepare anew: it holds nothing any more.
+  void forget_kept_memory() {
+    kept_bytes_ = 0;
+    ++preparations_;
+  }
   /// How many threads can each have `bytes_each` out of `budget`; at least one.
   [[nodiscard]] int workers_within(Index budget, Index bytes_each) const;
 
@@ -174,6 +179,7 @@ class Context {
   /// Starts afresh, for another run of the same job under this cap.
   void begin_run(Outputs& outputs, Console& console, Index memory);
   [[nodiscard]] Index kept_bytes() const { return kept_bytes_; }
+  [[nodiscard]] Index preparations() const { return preparations_; }
   [[nodiscard]] bool uses_gpu() const { return uses_gpu_; }
   RunState& run_state() { return run_state_; }
   void set_checkpoint(Checkpoint* checkpoint) { checkpoint_ = checkpoint; }
@@ -202,6 +208,7 @@ class Context {
   std::map<std::string, Pace> paces_;
   PassCounts passes_;
   Index kept_bytes_ = 0;
+  Index preparations_ = 1;
   mutable bool uses_gpu_ = false;
   Checkpoint* checkpoint_ = nullptr;
   std::function<void()> interruption_;

@@ -11,9 +11,10 @@
 
 namespace shardrun {
 
-/// The outputs that have a row for each row of `input`. If that is sharded, so are they.
+/// The outputs that have a row for each row of the `inputs`. They are sharded like the first of
+/// those that is.
 struct RowOutputs {
-  Array input;
+  std::vector<Array> inputs;
   /// For each such output, the axis that counts the rows.
   std::map<std::string, std::size_t> axes;
 };

@@ -82,7 +82,7 @@ class Agents final : public Job {
   }
 
   [[nodiscard]] RowOutputs row_outputs() const override {
-    return {given_, {{"theta", 0}, {"history", 1}}};
+    return {{given_}, {{"theta", 0}, {"history", 1}}};
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {

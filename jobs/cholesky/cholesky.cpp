@@ -35,7 +35,7 @@ class Window {
  public:
   Window() = default;
   Window(const char* name, Index matrices, Index length, int workers)
-      : name_(name), length_(length), spare_(matrices * length) {
+      : name_(name), length_(length), spare_(matrices * length, Contents::Any) {
     for (int worker = 0; worker < workers && !kIsWide; ++worker) wide_.emplace_back(length);
   }
 
@@ -129,7 +129,7 @@ class Cholesky final : public Job {
 
   [[nodiscard]] RowOutputs row_outputs() const override {
     if (batch_shape_.empty()) return {};
-    return {matrices_, {{"factor", 0}, {"logdet", 0}, {"solution", 0}}};
+    return {{matrices_, rhs_.value_or(Array())}, {{"factor", 0}, {"logdet", 0}, {"solution", 0}}};
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {

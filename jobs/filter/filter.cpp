@@ -58,7 +58,8 @@ class Filter final : public Job {
     const bool on_gpu = context.resources().gpu != nullptr;
     problem_.window =
         context.window_length(problem_.blocks, row_bytes + (on_gpu ? 0 : kScratchBytes));
-    for (const DType dtype : types_) buffers_.emplace_back(problem_.window * dtype.bytes);
+    for (const DType dtype : types_)
+      buffers_.emplace_back(problem_.window * dtype.bytes, Contents::Any);
 
     context.report().method = "count and gather";
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_filter_cuda_engine), context,

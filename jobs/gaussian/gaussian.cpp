@@ -133,7 +133,7 @@ class Gaussian final : public Job {
   [[nodiscard]] RowOutputs row_outputs() const override {
     const std::size_t axis = problem_.has_model_axis ? 1 : 0;
     if (problem_.leading.empty()) return {};
-    return {problem_.data,
+    return {{problem_.data},
             {{"loglik", axis}, {"posterior", axis}, {"logdensity", axis}, {"label", axis}}};
   }
 

@@ -19,10 +19,17 @@ void take_spreads(const Arguments& arguments, Problem& problem) {
   if (problem.is_diagonal == arguments.has("covariances"))
     refuse("give one of --covariances [K, D, D] and --variances [K, D]");
   const Index own = problem.is_diagonal ? 1 : 2;
-  problem.spreads =
-      for_each_component(arguments.get<Array>(problem.is_diagonal ? "variances" : "covariances"),
-                         problem.means, problem.is_diagonal)
-          .squeezed(own + 2);
+  // Means [K, 1] with variances [K] are K components, unless the data is vectors of K values.
+  const Index count = problem.means.rows();
+  const auto has_vectors = [&](const Array& data) {
+    return data.size() == count || (!data.shape().empty() && data.shape().back() == count);
+  };
+  Array given = arguments.get<Array>(problem.is_diagonal ? "variances" : "covariances");
+  if (problem.is_diagonal && problem.means.shape() == Shape{count, 1} &&
+      given.shape() == Shape{count} &&
+      !(arguments.has("data") && has_vectors(arguments.get<Array>("data"))))
+    given = given.reshaped({count, 1});
+  problem.spreads = for_each_component(given, problem.means, problem.is_diagonal).squeezed(own + 2);
   const Shape& shape = problem.spreads.shape();
   const Index outer = std::ssize(shape) - own;
   if (outer < 0 || outer > 2 || problem.spreads.size() == 0 || shape[outer] != shape.back()) {

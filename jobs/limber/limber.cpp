@@ -86,10 +86,15 @@ class Limber final : public Job {
   }
 
   [[nodiscard]] RowOutputs row_outputs() const override {
-    for (const Input* input : {&problem_.power, &problem_.windows, &problem_.chi}) {
-      if (input->array.size() != input->length) return {input->array, {{"cl", 0}}};
+    if (!problem_.batch) return {};
+    RowOutputs by_row{{}, {{"cl", 0}}};
+    for (const Input& input :
+         {problem_.power, problem_.windows, problem_.chi, problem_.transverse,
+          problem_.noise.value_or(Input()), problem_.power_chi.value_or(Input())}) {
+      if (input.array.size() == *problem_.batch * input.length)
+        by_row.inputs.push_back(input.array);
     }
-    return {};
+    return by_row;
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {

@@ -103,7 +103,7 @@ class Search final : public Job {
 
   [[nodiscard]] RowOutputs row_outputs() const override {
     if (!top_) return {};
-    return {queries_, {{"indices", 0}, {"scores", 0}}};
+    return {{queries_}, {{"indices", 0}, {"scores", 0}}};
   }
 
   void run() override {

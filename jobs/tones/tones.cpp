@@ -133,7 +133,7 @@ class ToneJob final : public Job {
   }
 
   [[nodiscard]] RowOutputs row_outputs() const override {
-    return {inputs_.times,
+    return {{inputs_.times},
             {{"signal", inputs_.output_shape.size() - inputs_.times.shape().size()}}};
   }
 

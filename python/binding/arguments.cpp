@@ -31,6 +31,10 @@ Arguments::Value to_value(const Option& option, nb::handle value) {
     case Kind::Array:
       if (!is_text(value)) return to_array(option.name, value);
       break;
+    case Kind::Text:
+      if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value))
+        return to_text(nb::str(",").attr("join")(value));
+      break;
     case Kind::Texts: {
       if (is_text(value)) break;
       Texts texts;

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "binding/gil.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun::python {
@@ -36,7 +37,7 @@ struct HeldBuffer {
 
   ~HeldBuffer() {
     if (view.obj == nullptr || !nb::is_alive()) return;
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     PyBuffer_Release(&view);
   }
 };
@@ -76,7 +77,10 @@ Array from_dlpack(const std::string& name, nb::handle capsule) {
 }  // namespace
 
 nb::object adapter(const char* function) {
-  return nb::module_::import_("shardrun._arrays").attr(function);
+  // It is never released, as Python may have ended by then.
+  static nb::handle module;
+  if (!module.is_valid()) module = nb::module_::import_("shardrun._arrays").release();
+  return module.attr(function);
 }
 
 Array to_array(const std::string& name, nb::handle object) {
@@ -114,6 +118,8 @@ nb::object to_python(const Array& array) {
   nb::object made = nb::cast(nb::ndarray<nb::numpy>(const_cast<void*>(data), shape.size(),
                                                     shape.data(), owner, nullptr, dtype));
   if (is_long) made = made.attr("view")("g").attr("squeeze")(-1);
+  // It would otherwise be NumPy's longlong, which is not its int64.
+  if (bytes == 8 && kind != 'f') made = made.attr("view")(kind == 'i' ? "l" : "L");
   return array.shape().empty() ? nb::object(made[nb::tuple()]) : made;
 }
 

@@ -3,9 +3,10 @@
 #include <nanobind/nanobind.h>
 #include <unistd.h>
 
-#include <mutex>
 #include <optional>
 
+#include "binding/gil.hpp"
+#include "binding/turn.hpp"
 #include "cli/terminal.hpp"
 #include "runtime/scope_exit.hpp"
 
@@ -18,15 +19,15 @@ class Caller final : public Console {
  public:
   /// Runs `work` without the GIL, once it has the session's `turn`.
   template <class Work>
-  auto call(std::timed_mutex& turn, const Work& work) {
+  auto call(Turn& turn, const Work& work) {
     thread_local bool is_calling = false;
     if (std::exchange(is_calling, true))
       fail("a signal handler cannot call shardrun during a call");
     const ScopeExit ender([] { is_calling = false; });
     try {
-      const nb::gil_scoped_release released;
-      std::unique_lock lock(turn, std::try_to_lock);
-      while (!lock && !lock.try_lock_for(kPatience)) poll();
+      const WithoutGil released;
+      while (!turn.try_take(kPatience)) poll();
+      const ScopeExit giver([&] { turn.give_back(); });
       return work();
     } catch (const Error&) {
       if (interruption_) std::rethrow_exception(interruption_);
@@ -37,7 +38,7 @@ class Caller final : public Console {
   void poll() override {
     // A short call does not wait for the GIL.
     if (watch_.seconds() < kPatience.count()) return;
-    const nb::gil_scoped_acquire gil;
+    const WithGil gil;
     if (PyErr_CheckSignals() == 0) return;
     interruption_ = std::make_exception_ptr(nb::python_error());
     throw Error(Status::Stopped, "the call was interrupted");

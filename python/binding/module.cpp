@@ -1,5 +1,6 @@
 // shardrun._core: the library's sessions, prepared jobs and declarations, for the Python package.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <omp.h>
@@ -22,11 +23,7 @@ class Prepared {
     const Arguments arguments = take_in(open_, spec, keywords);
     open_.call([&](Console* console) { job_.emplace(open_.session, spec, arguments, console); });
   }
-  /// It waits for the session's turn, whose holder may be waiting for the GIL.
-  ~Prepared() {
-    const nb::gil_scoped_release released;
-    job_.reset();
-  }
+  ~Prepared() { open_.discard(*std::exchange(job_, std::nullopt)); }
   Prepared(const Prepared&) = delete;
   Prepared& operator=(const Prepared&) = delete;
 
@@ -66,7 +63,7 @@ void open_session(OpenSession* place, const std::optional<nb::bytes>& communicat
   std::span<const std::byte> handle;
   if (communicator)
     handle = {static_cast<const std::byte*>(communicator->data()), communicator->size()};
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   new (place) OpenSession{
       Session(communicator ? std::make_shared<Team>(handle) : std::make_shared<Team>(), settings)};
 }
@@ -80,12 +77,14 @@ nb::tuple call_job(const OpenSession& open, const JobSpec& spec, const nb::dict&
 
 Array join(const OpenSession& open, const std::string& name, nb::handle rows) {
   const Array own = open.take_in([&] { return to_array(name, rows); });
-  return open.call([&](Console* /*console*/) { return open.session.join(own); });
+  // The name is what the ranks compare.
+  const Array named = own.renamed(name);
+  return open.call([&](Console* /*console*/) { return open.session.join(named); });
 }
 
 Array copy_of(const std::string& name, nb::handle object) {
   const Array given = to_array(name, object);
-  const nb::gil_scoped_release released;
+  const WithoutGil released;
   return given.copy();
 }
 
@@ -148,6 +147,12 @@ void bind(nb::module_& module) {
   nb::class_<Array>(module, "Array")
       .def("__init__", [](Array* place, const std::string& name,
                           nb::handle object) { new (place) Array(copy_of(name, object)); })
+      .def_prop_ro("own_rows",
+                   [](const Array& array) {
+                     const OwnRows* own = array.source().own_rows();
+                     return own != nullptr ? std::pair(own->rows.begin, own->rows.end)
+                                           : std::pair(Index{0}, array.rows());
+                   })
       .def("__reduce__", [](const Array& array) {
         return nb::make_tuple(nb::type<Array>(), nb::make_tuple(array.name(), to_python(array)));
       });

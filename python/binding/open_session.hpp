@@ -40,6 +40,11 @@ class OpenSession {
     }
   }
 
+  void discard(PreparedJob job) const {
+    const WithoutGil released;
+    turn_->discard(std::move(job));
+  }
+
   Session session;
 
  private:
@@ -53,8 +58,7 @@ class OpenSession {
 
   /// Whether all ranks know of the error in flight. Taking in a Shard is itself a collective.
   static inline thread_local bool is_failure_known_ = false;
-  /// The session has a turn of its own, but a thread that waits for that cannot hear Ctrl-C.
-  std::shared_ptr<std::timed_mutex> turn_ = std::make_shared<std::timed_mutex>();
+  std::shared_ptr<Turn> turn_ = std::make_shared<Turn>();
 };
 
 }  // namespace shardrun::python

@@ -22,22 +22,55 @@ def plain(name: str, value: Any) -> object:
     if isinstance(value, Shard):
         return value._join(name)
     library = _library_of(value)
-    if library == "pyarrow":
+    if library == "pyarrow" and hasattr(value, "__len__"):
         return _from_arrow(name, value)
-    if library == "pandas":
-        value = _from_pandas(name, value)
-    elif hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+    if library == "pandas" and hasattr(value, "__len__"):
+        return _from_pandas(name, value)
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return _capsule(name, value)
-    elif hasattr(value, "toarray"):
+    if hasattr(value, "toarray"):
         raise ValueError(f"{name} is sparse; make it dense with toarray()")
-    elif isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+    return _numbers(name, value, value)
+
+
+def _numbers(name: str, value: Any, original: Any) -> Any:
+    """As a NumPy array. `original` is what `value` was converted from."""
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        value = value.tolist()  # Such as a column of vectors, as data frames hold embeddings.
+    rows = value if isinstance(value, list | tuple) else [value]
+    if any(np.ma.is_masked(row) for row in rows if isinstance(row, np.ma.MaskedArray)):
         raise ValueError(f"{name} has masked values; fill them, or leave them out")
     try:
         array = np.asarray(value)
-        # A column of vectors, as data frames hold embeddings.
-        return np.array(array.tolist()) if array.dtype == object else array
     except ValueError:
         raise ValueError(f"the rows of {name} must be equally long") from None
+    if array.dtype == object:
+        filled = [
+            np.nan if type(item).__name__ in ("NoneType", "NAType") else item for item in array.flat
+        ]
+        array = np.array(filled).reshape(array.shape)
+    kind = getattr(getattr(original, "dtype", None), "kind", None)
+    if (
+        array.dtype == np.float64
+        and kind != "f"
+        and "double" not in str(getattr(original, "type", ""))
+    ):
+        _require_unrounded(name, array, original)
+    return array
+
+
+def _require_unrounded(name: str, floats: Any, original: Any) -> None:
+    is_large = np.abs(floats) >= 2**53
+    if not is_large.any():
+        return
+    for method in ("to_pylist", "to_list"):
+        original = getattr(original, method)() if hasattr(original, method) else original
+    for item in np.array(original, dtype=object)[is_large]:
+        if isinstance(item, int | np.integer) and int(float(item)) != int(item):
+            raise ValueError(
+                f"{name} has the integer {item}, which would be rounded beside its other values;"
+                " pass integers apart from floats and missing values"
+            )
 
 
 def columns(name: str, table: Any) -> list[tuple[str, object]]:
@@ -48,6 +81,8 @@ def columns(name: str, table: Any) -> list[tuple[str, object]]:
         return list(zip(table.column_names, table.columns, strict=True))
     if getattr(getattr(table, "dtype", None), "names", None):
         return [(key, table[key]) for key in table.dtype.names]
+    if hasattr(table, "columns") and not hasattr(table, "items"):
+        return [(key, table[key]) for key in table.columns]
     if not hasattr(table, "items"):
         raise ValueError(f"{name} needs named columns, such as a dict or a data frame")
     return [(str(key), column) for key, column in table.items()]
@@ -90,30 +125,22 @@ def _capsule(name: str, value: Any) -> object:
     raise ValueError(f"{name} is on a device that is not a CUDA GPU; move it to the CPU")
 
 
-def _from_pandas(name: str, value: Any) -> object:
+def _from_pandas(name: str, value: Any) -> Any:
     """With its missing values as NaN, and its nullable types as NumPy's."""
-    if getattr(value, "ndim", 1) < 2:
-        return _unrounded(name, value.to_numpy(), value.dtype.kind in "iu")
-    if value.dtypes.nunique() == 1 and isinstance(value.dtypes.iloc[0], np.dtype):
+    if value.ndim < 2:
+        return _numbers(name, value.to_numpy(), value)
+    types = set(value.dtypes)
+    if len(types) < 2 and all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in types):
         return value.to_numpy()
     return _side_by_side(name, [_from_pandas(name, column) for _, column in value.items()])
 
 
-def _side_by_side(name: str, columns: list[Any]) -> object:
+def _side_by_side(name: str, columns: list[Any]) -> Any:
     matrix = np.column_stack(columns)
     for column in columns:
-        if column.dtype.kind in "iu":
-            _unrounded(name, column.astype(matrix.dtype), was_whole=True)
+        if column.dtype.kind in "iu" and matrix.dtype == np.float64:
+            _require_unrounded(name, column.astype(np.float64), column)
     return matrix
-
-
-def _unrounded(name: str, array: Any, was_whole: bool) -> object:
-    if was_whole and array.dtype == np.float64 and (np.abs(array) >= 2**53).any():
-        raise ValueError(
-            f"{name} has integers that would be rounded beside its floats or missing values;"
-            " pass them apart from those, or convert them to floats"
-        )
-    return array
 
 
 def _from_arrow(name: str, value: Any) -> object:
@@ -124,7 +151,7 @@ def _from_arrow(name: str, value: Any) -> object:
     if hasattr(value, "to_numpy_ndarray"):
         return value.to_numpy_ndarray()
     if not hasattr(value, "value_lengths"):
-        return _unrounded(name, value.to_numpy(zero_copy_only=False), "int" in str(value.type))
+        return _numbers(name, value.to_numpy(zero_copy_only=False), value)
     lengths = value.value_lengths().unique().to_pylist() or [getattr(value.type, "list_size", 0)]
     if len(lengths) > 1 or value.null_count > 0:
         raise ValueError(f"the rows of {name} must be equally long, and none may be null")

@@ -34,6 +34,7 @@ class JobSpec:
     outputs: list[OutputSpec]
 
 class Array:
+    own_rows: tuple[int, int]
     def __init__(self, name: str, copied: object, /) -> None: ...
 
 class Report:

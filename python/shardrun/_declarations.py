@@ -13,7 +13,7 @@ _TYPES = {
     Kind.Integer: "int",
     Kind.Real: "float",
     Kind.Size: "int | str",
-    Kind.Text: "str",
+    Kind.Text: "str | list[str]",
     Kind.Path: "str | PathLike[str]",
     Kind.Array: "object",
     Kind.Texts: "str | Iterable[str]",

@@ -117,7 +117,7 @@ def gaussian(
     covariances: object = None,
     variances: object = None,
     weights: object = None,
-    outputs: str = "loglik,posterior,logdensity,label",
+    outputs: str | list[str] = "loglik,posterior,logdensity,label",
     precision: Literal["single", "double"] | None = None,
     scale: object = None,
     allow_singular: bool = False,

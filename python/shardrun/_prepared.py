@@ -1,5 +1,6 @@
 """Jobs that prepare once, for calls in a loop."""
 
+from operator import index
 from os import PathLike
 from typing import Any, ClassVar, Literal, Self
 
@@ -9,20 +10,26 @@ from . import _core
 from ._session import Shard, current
 
 
+# The arrays, and the other options.
+_State = tuple[dict[str, Any], dict[str, Any]]
+
+
 class _Prepared:
     """It owns copies of its arrays, and a pickle of it is prepared again from those."""
 
     _job: ClassVar[str]
 
     def __init__(self, arrays: dict[str, object], **options: object) -> None:
-        self.__setstate__({name: _owned(name, array) for name, array in arrays.items()} | options)
+        self.__setstate__(({name: _owned(name, array) for name, array in arrays.items()}, options))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return self._options
+    def __getstate__(self) -> _State:
+        if any(isinstance(value, str | PathLike) for value in self._arrays.values()):
+            raise TypeError("an object that reads files cannot be pickled, since they may change")
+        return self._arrays, self._options
 
-    def __setstate__(self, options: dict[str, Any]) -> None:
-        self._options = options
-        self._native = _core.Prepared(current(), _core.job(self._job), options)
+    def __setstate__(self, state: _State) -> None:
+        self._arrays, self._options = state
+        self._native = _core.Prepared(current(), _core.job(self._job), self._arrays | self._options)
 
 
 def _owned(name: str, value: object) -> object:
@@ -31,7 +38,9 @@ def _owned(name: str, value: object) -> object:
         return value
     if isinstance(value, Shard):
         with value._session:
-            return Shard(current().copy(name, value.rows))
+            copied = Shard(value.rows)
+            copied.rows = current().copy(name, value.rows)
+            return copied
     return current().copy(name, value)
 
 
@@ -55,7 +64,7 @@ class Index(_Prepared):
         searched for among the others.
         """
         found = self._native.call(
-            {"queries": queries, "self": queries is None, "top": top, "threshold": threshold}
+            {"queries": queries, "self": queries is None, "top": index(top), "threshold": threshold}
         )
         return found["scores"], found["indices"]
 
@@ -64,10 +73,15 @@ class Index(_Prepared):
 
         Query q has the places from offsets[q] to offsets[q + 1].
         """
-        found = self._native.call(
-            {"queries": queries, "self": queries is None, "threshold": float(threshold)}
-        )
-        return found["offsets"], found["scores"], found["indices"]
+        own = queries._join("queries") if isinstance(queries, Shard) else None
+        options = {"queries": own or queries, "self": queries is None}
+        found = self._native.call(options | {"threshold": float(threshold)})
+        offsets, scores, rows = found["offsets"], found["scores"], found["indices"]
+        if own is None:
+            return offsets, scores, rows
+        offsets = offsets[own.own_rows[0] : own.own_rows[1] + 1]
+        places = slice(int(offsets[0]), int(offsets[-1]))
+        return offsets - offsets[0], scores[places], rows[places]
 
 
 class Gaussian(_Prepared):

@@ -61,11 +61,16 @@ class Shard:
     def __init__(self, rows: object) -> None:
         if not _entered.get():
             raise ValueError("make a Shard within `with shardrun.Session(comm=...)`")
+        if rows is None or isinstance(rows, str | os.PathLike):
+            raise TypeError("a Shard needs an array, which may be empty")
         self.rows = rows
+        # The ranks compare these, since columns are joined by their places.
+        labels = getattr(rows, "column_names", getattr(rows, "columns", ()))
+        self._labels = f" {list(labels)}" if len(labels) > 0 else ""
         self._session = _entered.get()[-1]
 
     def _join(self, name: str) -> _core.Array:
-        return self._session._native.join(name, self.rows)
+        return self._session._native.join(name + self._labels, self.rows)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Shard is only a part of an array, so it cannot be pickled")

@@ -36,6 +36,7 @@ class NeighborsTransformer(KNeighborsTransformer):  # type: ignore[misc]
             super().fit(X, y)
         finally:
             self.algorithm = asked
+        is_ours = is_ours and not issparse(self._fit_X)
         self._index = Index(self._fit_X, "l2" if is_euclidean else "cosine") if is_ours else None
         return self
 
@@ -51,5 +52,8 @@ class NeighborsTransformer(KNeighborsTransformer):  # type: ignore[misc]
             return super().kneighbors(X, n_neighbors, return_distance)
         queries = None if X is None else validate_data(self, X, reset=False)
         scores, rows = self._index.search(queries, int(count))
-        distances = np.clip(1 - scores, 0, 2) if self.effective_metric_ == "cosine" else scores
+        distances = scores
+        if self.effective_metric_ == "cosine":
+            dtype = np.result_type(self._fit_X, np.float32 if queries is None else queries)
+            distances = np.clip(1 - scores, 0, 2).astype(dtype if dtype == np.float32 else float)
         return (distances, rows) if return_distance else rows

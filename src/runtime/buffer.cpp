@@ -12,13 +12,15 @@ void advise_huge_pages(void* start, std::size_t bytes) {
     madvise(start, bytes, MADV_HUGEPAGE);
 }
 
-std::shared_ptr<void> allocate_pages(Index bytes) {
+std::shared_ptr<void> allocate_pages(Index bytes, Contents contents) {
   if (bytes == 0) return nullptr;
-  // Mapping costs microseconds, which a small call of a kept job cannot spare.
-  if (bytes <= 16 * kKiB) {
+  // Fresh pages each cost a fault, where the heap has those of the last call.
+  if (bytes < 2 * kMiB) {
     constexpr std::size_t kAlignment = 128;
     std::size_t room = round_up(bytes, kAlignment) + kAlignment;
-    const auto block = std::make_shared<std::byte[]>(room);
+    const auto block = contents == Contents::Zeros
+                           ? std::make_shared<std::byte[]>(room)
+                           : std::make_shared_for_overwrite<std::byte[]>(room);
     void* start = block.get();
     return {block, std::align(kAlignment, bytes, start, room)};
   }

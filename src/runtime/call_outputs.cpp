@@ -9,7 +9,9 @@ namespace shardrun {
 void CallOutputs::lay_out(const Job& job) {
   if (!session_.server) return;
   by_row_ = job.row_outputs();
-  if (!by_row_.axes.empty()) own_rows_ = by_row_.input.source().own_rows();
+  for (const Array& input : by_row_.inputs) {
+    if (own_rows_ == nullptr && input.has_source()) own_rows_ = input.source().own_rows();
+  }
 }
 
 void CallOutputs::declare(const std::string& name, DType dtype, const Shape& shape) {

@@ -29,6 +29,33 @@ class GpuSource final : public Source {
   std::shared_ptr<const void> owner_;
 };
 
+/// A sharded array whose own rows are read from a copy on the host.
+class OwnCopySource final : public Source {
+ public:
+  OwnCopySource(Array whole, OwnRows own) : whole_(std::move(whole)), own_(std::move(own)) {}
+
+  [[nodiscard]] const std::byte* view(Range elements) const override {
+    const auto [source, range] = holder_of(elements);
+    return source.view(range);
+  }
+  void copy(Range elements, Destination destination) const override {
+    const auto [source, range] = holder_of(elements);
+    source.copy(range, destination);
+  }
+  [[nodiscard]] const OwnRows* own_rows() const override { return &own_; }
+
+ private:
+  [[nodiscard]] std::pair<const Source&, Range> holder_of(Range elements) const {
+    const Index first = own_.rows.begin * own_.array.row_length();
+    if (elements.begin < first || elements.end > first + own_.array.size())
+      return {whole_.source(), elements};
+    return {own_.array.source(), {elements.begin - first, elements.end - first}};
+  }
+
+  Array whole_;
+  OwnRows own_;
+};
+
 /// Of a sharded array, that of this rank's rows.
 const GpuLayout* gpu_layout_of(const Array& array) {
   if (!array.has_source()) return nullptr;
@@ -55,6 +82,23 @@ Array Array::on_gpu(std::string name, GpuLayout layout, std::shared_ptr<const vo
           std::make_shared<GpuSource>(std::move(layout), dtype, std::move(owner))};
 }
 
+Array Array::on_host() const {
+  if (gpu_layout_of(*this) == nullptr) return *this;
+  const OwnRows* own = source_->own_rows();
+  if (own == nullptr) return copy();
+  return {name_, dtype_, shape_,
+          std::make_shared<OwnCopySource>(
+              *this, OwnRows{settled(own->array).copy(), own->rows, own->all_rows})};
+}
+
+Array settled(const Array& array) {
+  if (array.source().gpu_layout() == nullptr) return array;
+  GpuLayout layout = *array.source().gpu_layout();
+  layout.stream = nullptr;
+  return {array.name(), array.dtype(), array.shape(),
+          std::make_shared<GpuSource>(layout, array.dtype(), std::make_shared<const Array>(array))};
+}
+
 const GpuLayout* first_on_gpu(const Arguments& arguments) {
   const GpuLayout* first = nullptr;
   Arguments::for_each_array(arguments, [&](const std::string& /*option*/, const Array& array) {
@@ -78,8 +122,9 @@ void stage_inputs(Arguments& arguments, const std::vector<Option>& options,
     const GpuLayout* layout = gpu_layout_of(array);
     if (layout == nullptr) return;
     gpu_module().wait_for(*layout);
-    if (!std::ranges::find(options, option, &Option::name)->is_read_on_gpu ||
-        layout->ordinal != ordinal)
+    const int holder = layout->ordinal;
+    array = settled(array);
+    if (!std::ranges::find(options, option, &Option::name)->is_read_on_gpu || holder != ordinal)
       array = array.on_host();
   });
 }

@@ -8,6 +8,10 @@ namespace shardrun {
 /// Of the first input that lies on a GPU; null if none does.
 const GpuLayout* first_on_gpu(const Arguments& arguments);
 
+/// An array on a GPU without its stream, which the caller may destroy once a call has waited for
+/// it. Any other array as it is.
+Array settled(const Array& array);
+
 /// A copy of an array that is contiguous on the host.
 Array to_gpu(const Array& array, int ordinal);
 

@@ -8,16 +8,23 @@
 namespace shardrun {
 namespace {
 
-/// Of pieces spread over the array's files, so that nothing need be decoded. An array from
-/// elsewhere is read only if it is replicated, since each rank may hold only its own part.
-std::uint64_t sample_checksum(const Array& array, const Option& option) {
+/// Of pieces spread over the array's files, so that nothing need be decoded; or of about `count`
+/// elements of an array from elsewhere.
+std::uint64_t sample_checksum(const Array& array, Index count) {
   constexpr Index kPieces = 64;
   constexpr Index kPiece = 4 * kKiB;
   const auto& files = array.provenance().files;
   std::uint64_t sum = 0;
   std::vector<std::byte> scratch;
-  for_pieces({0, files.empty() && option.is_replicated ? array.size() : 0}, kPiece,
-             [&](Range some) { sum = checksum(array.elements(some, scratch), sum); });
+  if (files.empty() && count > 0 && array.size() > 0 && array.source().own_rows() == nullptr) {
+    const Index length = std::min(ceil_div(count, kPieces), kPiece);
+    for_pieces({0, array.size()}, std::max(array.size() / ceil_div(count, length), length),
+               [&](Range some) {
+                 sum = checksum(
+                     array.elements({some.begin, std::min(some.begin + length, some.end)}, scratch),
+                     sum);
+               });
+  }
   for (Index i = 0; i < std::ssize(files); i += ceil_div(std::ssize(files), kPieces)) {
     const Mapping file(File::for_reading(files[i].first));
     const Index size = std::ssize(file.bytes());
@@ -40,14 +47,15 @@ std::vector<Array> arrays_in(const Arguments& arguments) {
 }
 
 void require_same_on_all_ranks(Team& team, const std::vector<Option>& options,
-                               const Arguments& arguments, const std::string& job) {
+                               const Arguments& arguments, const std::string& job, bool are_whole) {
   if (team.size() == 1) return;
   std::vector<std::pair<std::string, std::string>> forms{{"the job", job}};
   for (const Option& option : options) {
     const auto add = [&](const Array& array) {
+      const Index count = option.is_replicated ? array.size() : (are_whole ? 16 * kKiB : 0);
       forms.emplace_back(array.name(),
                          fmt::format("{} {} with checksum {:016x}", array.dtype().name(),
-                                     format_shape(array.shape()), sample_checksum(array, option)));
+                                     format_shape(array.shape()), sample_checksum(array, count)));
     };
     const auto add_value = [&]<class T>(const T& value) {
       if constexpr (std::is_same_v<T, Array>) {
@@ -74,8 +82,11 @@ void require_same_on_all_ranks(Team& team, const std::vector<Option>& options,
     if (const std::string_view wanted = take_line(on_root); wanted != form) {
       refuse("{} is {} for rank {} and {} for rank 0; give every rank the same {}", name, form,
              team.rank(), wanted,
-             name == "the job" ? "calls, in the same order"
-                               : (name.starts_with("--") ? "options" : "file"));
+             name == "the job"
+                 ? "calls, in the same order"
+                 : (name.starts_with("--")
+                        ? "options"
+                        : "file or array, or shard an array of which each has a part"));
     }
   }
 }

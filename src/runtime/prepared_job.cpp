@@ -42,12 +42,11 @@ class PreparedJob::State {
       Team& team = *session_->team;
       context_.emplace(team, resources, no_outputs_, console != nullptr ? *console : silent_);
       context_->set_interruption(session_->cancellation());
+      for (const Array& array : arrays_in(given)) keepers_.push_back(keep_fetched_rows(array));
       arguments_ = resolved(given, spec_);
-      for (const Array& array : arrays_in(arguments_)) keep_fetched_rows(array);
       job_ = spec_.plan(*context_, arguments_);
       job_->prepare();
-      kept_bytes_ = static_cast<Index>(team.max(static_cast<double>(context_->kept_bytes())));
-      session_->kept_bytes += kept_bytes_;
+      count_kept_bytes();
     });
   }
 
@@ -62,6 +61,7 @@ class PreparedJob::State {
       job_->take(resolved(given, call_spec_));
       outputs.lay_out(*job_);
       job_->run();
+      if (context_->preparations() != preparations_) count_kept_bytes();
       outputs.complete();
       recheck(*job_, *session_->team, outputs, session_->checks_for(*context_, calls_), 0);
       results = outputs.deliver(given);
@@ -76,10 +76,17 @@ class PreparedJob::State {
   [[nodiscard]] const Arguments& arguments() const { return arguments_; }
 
  private:
+  void count_kept_bytes() {
+    const auto most =
+        static_cast<Index>(session_->team->max(static_cast<double>(context_->kept_bytes())));
+    session_->kept_bytes += most - std::exchange(kept_bytes_, most);
+    preparations_ = context_->preparations();
+  }
+
   Arguments resolved(const Arguments& given, const JobSpec& spec) {
     Arguments arguments =
         session_->staged(given.resolve(spec.options, context_->resources().threads), spec);
-    require_same_on_all_ranks(*session_->team, spec.options, arguments, label_);
+    require_same_on_all_ranks(*session_->team, spec.options, arguments, label_, true);
     return arguments;
   }
 
@@ -88,6 +95,7 @@ class PreparedJob::State {
   JobSpec spec_;
   JobSpec call_spec_;
   Arguments arguments_;
+  std::vector<std::shared_ptr<const void>> keepers_;
   /// Tells it from the session's other jobs.
   std::string label_;
   MemoryOutputs no_outputs_;
@@ -95,6 +103,7 @@ class PreparedJob::State {
   std::optional<Context> context_;
   std::unique_ptr<Job> job_;
   Index kept_bytes_ = 0;
+  Index preparations_ = 0;
   std::uint64_t calls_ = 0;
 };
 

@@ -113,14 +113,12 @@ class Run {
     if (call == nullptr) peak_.emplace();
   }
 
-  /// Collective, within `Team::together`.
-  void resolve(const JobSpec& spec, const Arguments& arguments, Team& team, int threads) {
+  void resolve(const JobSpec& spec, const Arguments& arguments, int threads) {
     require_threads(threads);
     report.arguments = arguments.resolve(spec.options, threads);
-    require_same_on_all_ranks(team, spec.options, report.arguments, spec.name);
   }
 
-  /// The same.
+  /// Collective, within `SessionState::together`.
   void compute(SessionState& session, const JobSpec& spec, Outputs& outputs, Console* console,
                const Session::Finish& finish) {
     Team& team = *session.team;
@@ -129,6 +127,7 @@ class Run {
     Console silent;
     Console& user = console != nullptr ? *console : silent;
     report.arguments = session.staged(std::move(report.arguments), spec);
+    require_same_on_all_ranks(team, spec.options, report.arguments, spec.name, call_ != nullptr);
     const bool serves = takes_requests(spec, report.arguments);
     if (serves && call_ != nullptr) refuse("only the command reads standard input; give an array");
     Resources resources = session.resources_for(spec);
@@ -236,7 +235,7 @@ ReportedCall Session::call(const JobSpec& spec, const Arguments& arguments,
   CallResults results;
   state_->alone([&] {
     state_->call([&] {
-      run.resolve(spec, arguments, *state_->team, state_->placement.resources.threads);
+      run.resolve(spec, arguments, state_->placement.resources.threads);
       run.compute(*state_, spec, outputs, console, {});
       results = outputs.deliver(arguments);
     });
@@ -250,7 +249,7 @@ Report Session::run(const JobSpec& spec, const Arguments& arguments, Outputs& ou
                     Console* console, const Finish& finish) const {
   Run run;
   state_->call([&] {
-    run.resolve(spec, arguments, *state_->team, state_->placement.resources.threads);
+    run.resolve(spec, arguments, state_->placement.resources.threads);
     run.compute(*state_, spec, outputs, console, finish);
   });
   return std::move(run.report);
@@ -262,7 +261,7 @@ Report run_job(const JobSpec& spec, const Arguments& arguments, const Settings& 
   // Before the GPUs are opened, which takes seconds, so that a mistake is refused at once.
   team.together([&] {
     run.resolve(
-        spec, arguments, team,
+        spec, arguments,
         settings.threads > 0 ? settings.threads : std::max(omp_get_num_procs() / team.size(), 1));
   });
   SessionState session(borrowed(team), settings, spec.uses_gpu);

@@ -25,27 +25,29 @@ void SessionState::alone(const std::function<void()>& work) {
   work();
 }
 
-void SessionState::together(const std::function<void()>& work) {
+void SessionState::together(const std::function<void()>& work, Step step) {
   alone([&] {
     const bool is_outermost = !server || !server->is_in_call();
     const ScopeExit ender([&] {
       if (is_outermost && server && server->is_in_call()) server->end_call();
     });
     team->together([&] {
-      if (is_outermost && server) {
-        team->barrier();
-        server->begin_call();
-      }
+      // A barrier too, so all ranks are sure to end the server's call.
+      const double highest = team->max(std::to_underlying(step));
+      if (server) server->begin_call();
+      if (step == Step::Join && highest > std::to_underlying(step))
+        refuse("rank {} shards an array that another does not; shard the same on all",
+               team->rank());
       if (placement.gpu) placement.gpu->enter();
       work();
     });
   });
 }
 
-void SessionState::call(const std::function<void()>& work) {
+void SessionState::call(const std::function<void()>& work, Step step) {
   const std::scoped_lock lock(turn_);
   try {
-    together(work);
+    together(work, step);
   } catch (const Error& error) {
     // An outer `together` must see that all ranks already know of it.
     if (error.cause() && !team->is_within_together()) std::rethrow_exception(error.cause());
@@ -68,6 +70,7 @@ Arguments SessionState::staged(Arguments resolved, const JobSpec& spec) const {
   const bool uses_gpu = placement.gpu && spec.uses_gpu;
   stage_inputs(resolved, spec.options,
                uses_gpu ? std::optional(placement.gpu_info.ordinal) : std::nullopt);
+  if (server) team->barrier();  // No rank may fetch what another's GPU is still writing.
   return resolved;
 }
 
@@ -94,18 +97,20 @@ Session::Session(std::shared_ptr<Team> team, const Settings& settings)
 
 Array Session::join(const Array& own_rows) const {
   Array joined = own_rows;
-  state_->call([&] {
-    if (own_rows.shape().empty())
-      refuse("{} is a single number, and has no rows to shard", own_rows.name());
-    if (size() == 1) return;
-    if (!state_->server) state_->server = std::make_shared<ShardServer>(*state_->team);
-    joined = join_rows(*state_->team, state_->server, own_rows);
-  });
+  state_->call(
+      [&] {
+        if (own_rows.shape().empty())
+          refuse("{} is a single number, and has no rows to shard", own_rows.name());
+        if (size() == 1) return;
+        if (!state_->server) state_->server = std::make_shared<ShardServer>(*state_->team);
+        joined = join_rows(*state_->team, state_->server, own_rows);
+      },
+      SessionState::Step::Join);
   return joined;
 }
 
 void Session::together(const std::function<void()>& work) const {
-  state_->call(work);
+  state_->call(work, SessionState::Step::Any);
 }
 
 int Session::rank() const {

@@ -14,10 +14,13 @@ class SessionState {
   /// Collective. Without `may_use_gpu` it opens none.
   SessionState(std::shared_ptr<Team> ranks, Settings given, bool may_use_gpu);
 
+  /// What a rank has come to do, which tells ranks that are out of step.
+  enum class Step : std::uint8_t { Any, Join, Job };
+
   /// `Team::together`, in this thread's turn and with the session's GPU as the current one.
-  void together(const std::function<void()>& work);
+  void together(const std::function<void()>& work, Step step = Step::Job);
   /// The same, but the rank that failed throws its own exception.
-  void call(const std::function<void()>& work);
+  void call(const std::function<void()>& work, Step step = Step::Job);
   /// The turn and the GPU alone, for freeing memory. It is not collective.
   void alone(const std::function<void()>& work);
 

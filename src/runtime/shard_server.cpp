@@ -105,6 +105,8 @@ void ShardServer::answer(int rank) {
     send(array->elements(question.elements, scratch), kElementsTag);
   } catch (const std::exception& error) {
     send(std::as_bytes(std::span(std::string_view(error.what()))), kExcuseTag);
+  } catch (...) {
+    send(std::as_bytes(std::span(std::string_view("an unknown exception"))), kExcuseTag);
   }
 }
 

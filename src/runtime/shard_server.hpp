@@ -26,7 +26,8 @@ class ShardServer {
   /// For any thread: copies elements of an array that `rank` has offered, in their stored type.
   void fetch(int rank, Index offer, Range elements, std::span<std::byte> to);
 
-  /// Every rank must be sure to come to both. `end_call` is collective.
+  /// Every rank must be sure to come to both. Nested calls have one `end_call`, which is
+  /// collective.
   void begin_call();
   void end_call();
   [[nodiscard]] bool is_in_call() const { return is_in_call_; }

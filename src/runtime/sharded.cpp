@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <list>
 
+#include "runtime/gpu_arrays.hpp"
 #include "shardrun/buffer.hpp"
 
 namespace shardrun {
@@ -68,8 +69,13 @@ class ShardedSource final : public Source {
   }
   [[nodiscard]] const OwnRows* own_rows() const override { return rows ? &*rows : nullptr; }
 
+  void add_keepers(int count) const {
+    const std::scoped_lock lock(mutex_);
+    drop_stale_pages();
+    keepers_ += count;
+  }
+
   std::optional<OwnRows> rows;
-  mutable std::atomic<bool> keeps_pages = false;
 
  private:
   /// An array, with the number of its first element.
@@ -78,6 +84,13 @@ class ShardedSource final : public Source {
   [[nodiscard]] const HeldRun& run_at(Index element) const {
     return *std::ranges::partition_point(
         runs_, [&](const HeldRun& run) { return run.elements.end <= element; });
+  }
+
+  void drop_stale_pages() const {
+    if (std::exchange(call_, server_->call_number()) == server_->call_number() || keepers_ > 0)
+      return;
+    places_.clear();
+    pages_.clear();
   }
 
   /// One of this rank's own runs, or a fetched page of another's.
@@ -90,10 +103,7 @@ class ShardedSource final : public Source {
     const Index first = run.elements.begin + begin;
 
     const std::scoped_lock lock(mutex_);
-    if (std::exchange(call_, server_->call_number()) != server_->call_number() && !keeps_pages) {
-      places_.clear();
-      pages_.clear();
-    }
+    drop_stale_pages();
     if (const auto found = places_.find(first); found != places_.end()) {
       pages_.splice(pages_.begin(), pages_, found->second);
       return pages_.front();
@@ -123,11 +133,22 @@ class ShardedSource final : public Source {
   mutable std::list<Holder> pages_;
   mutable std::map<Index, std::list<Holder>::iterator> places_;
   mutable Index call_ = 0;
+  mutable int keepers_ = 0;
 };
 
 }  // namespace
 
 Array join_rows(Team& team, const std::shared_ptr<ShardServer>& server, const Array& own) {
+  // An array that was made with no arguments has no name.
+  const auto names = team.all_gather(own.name());
+  const auto named = std::ranges::find_if_not(names, &std::string::empty);
+  const std::string name = named != names.end() ? *named : "";
+  if (own.has_source() && name != own.name()) {
+    refuse(
+        "rank {} shards {} where rank {} shards {}; give all the same arrays and columns, in one "
+        "order",
+        team.rank(), own.name(), named - names.begin(), name);
+  }
   // The type, and then the shape.
   Shape form{own.dtype().kind, own.dtype().bytes};
   form.append_range(own.shape());
@@ -151,11 +172,12 @@ Array join_rows(Team& team, const std::shared_ptr<ShardServer>& server, const Ar
     if (rank == team.rank()) first = shape.front();
     shape.front() += forms[rank][2];
   }
-  const auto source =
-      std::make_shared<ShardedSource>(team, server, dtype, element_count(shape),
-                                      std::map<Index, Array>{{first * own.row_length(), own}});
-  source->rows = {own, {first, first + own.rows()}, shape.front()};
-  return {own.name(), dtype, shape, source};
+  const Array part = own.has_source() ? own : Array::over(name, dtype, {0}, nullptr);
+  const auto source = std::make_shared<ShardedSource>(
+      team, server, dtype, element_count(shape),
+      std::map<Index, Array>{{first * own.row_length(), settled(part)}});
+  source->rows = {part, {first, first + own.rows()}, shape.front()};
+  return {name, dtype, shape, source};
 }
 
 Array join_runs(Team& team, const std::shared_ptr<ShardServer>& server, const std::string& name,
@@ -164,9 +186,12 @@ Array join_runs(Team& team, const std::shared_ptr<ShardServer>& server, const st
           std::make_shared<ShardedSource>(team, server, dtype, element_count(shape), own)};
 }
 
-void keep_fetched_rows(const Array& array) {
-  if (const auto* sharded = dynamic_cast<const ShardedSource*>(&array.source()))
-    sharded->keeps_pages = true;
+std::shared_ptr<const void> keep_fetched_rows(const Array& array) {
+  const auto* sharded = dynamic_cast<const ShardedSource*>(&array.source());
+  if (sharded == nullptr) return nullptr;
+  sharded->add_keepers(1);
+  return std::shared_ptr<const ShardedSource>(sharded,
+                                              [array](auto* kept) { kept->add_keepers(-1); });
 }
 
 }  // namespace shardrun

@@ -12,8 +12,8 @@ Array join_rows(Team& team, const std::shared_ptr<ShardServer>& server, const Ar
 Array join_runs(Team& team, const std::shared_ptr<ShardServer>& server, const std::string& name,
                 DType dtype, const Shape& shape, const std::map<Index, Array>& own);
 
-/// What a sharded array has fetched lasts for one call, since the owner may then change it. After
-/// this it stays.
-void keep_fetched_rows(const Array& array);
+/// What a sharded array has fetched lasts for one call, since the owner may then change it. While
+/// the returned value lives, it stays.
+std::shared_ptr<const void> keep_fetched_rows(const Array& array);
 
 }  // namespace shardrun

@@ -12,7 +12,7 @@ add_test(NAME simulator.kernels COMMAND ${on_simulator} $<TARGET_FILE:gpu_tests>
 set_tests_properties(simulator.kernels PROPERTIES ENVIRONMENT "${small_gpus}" COST 10)
 # The simulator is slow, so the rank counts share some tests out, and the longest cases are left to real GPUs.
 set(longest "*WhenTonesAreMany:*ACapThatSuffices/search_top")
-add_rank_test(simulator 1 cuda THROUGH ${on_simulator} FILTER "-${longest}:Search.SelfLeavesOut*"
+add_rank_test(simulator 1 cuda THROUGH ${on_simulator} FILTER "-${longest}:Search.SelfLeavesOut*:*FromShardedArrays*"
   ENVIRONMENT ${small_gpus})
 add_rank_test(simulator 2 cuda THROUGH ${on_simulator} ENVIRONMENT ${small_gpus} PTXSIM_SEED=2
   FILTER "-${longest}:*PicksMethodsByCost:*ACapThatSuffices*:*ManyEqualTones:*EveryStyleOfData")

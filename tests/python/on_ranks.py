@@ -7,6 +7,7 @@ import threading
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 import shardrun as sr
 from mpi4py import MPI
@@ -55,6 +56,9 @@ def check_index(session):
         index = sr.Index(sr.Shard(rows), "cosine")
         rows[:] = 0
         assert_same(index.search(sr.Shard(own(queries))), map(own, whole.search(queries)))
+        assert_same(
+            index.range_search(sr.Shard(own(queries)), 0.8), whole.range_search(own(queries), 0.8)
+        )
     assert len(index) == 2000
     assert_same(index.search(queries), whole.search(queries))
     assert_same(index.search(None, top=2), map(own, whole.search(None, top=2)))
@@ -71,6 +75,14 @@ def check_errors(session):
                 sr.bincount(sr.Shard(bad if is_last else [1]))
         with pytest.raises(ValueError, match="real numbers"):
             sr.Index(sr.Shard([["a"]] if is_last else [[1.0]]))
+        frame = pd.DataFrame([{"a": 1, "b": 2} if is_last else {"b": 2, "a": 1}])
+        for mistake in (
+            lambda: sr.reduce(sr.Shard(frame)),
+            lambda: sr.filter(table=sr.Shard(frame), where="a>0"),
+            lambda: sr.reduce([world.rank]),
+        )[: 3 * (world.size > 1)]:
+            with pytest.raises(ValueError, match="shard"):
+                mistake()
         if is_last:
             threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):

@@ -46,6 +46,7 @@ def test_pandas_and_arrow():
         frame,
         frame.astype({"a": "Int64", "b": "float32[pyarrow]"}),
         pd.Series(list(MATRIX)),
+        pd.DataFrame({"vector": list(MATRIX)}),
         pa.table(frame),
         lists,
         pa.chunked_array([fixed[:7], fixed[7:]]),
@@ -56,7 +57,13 @@ def test_pandas_and_arrow():
 
 
 def test_missing_values_are_nan():
-    for column in (pd.Series([1, None, 3], dtype="Int64"), pa.array([1, None, 3])):
+    flags = [True] * 4 + [None]
+    for column in (
+        pd.Series([1, None, 3], dtype="Int64"),
+        pd.Series(flags, dtype="boolean"),
+        pa.array([1, None, 3]),
+        pa.array(flags),
+    ):
         assert np.isnan(sr.reduce(column).sum)
         assert sr.reduce(column, skip_nan=True).sum == 4
 
@@ -81,7 +88,10 @@ def test_tables_keep_their_types():
         (np.ones(2, complex), "real numbers"),
         (np.array(["a"]), "real numbers"),
         (np.array(["2020-01-01"], "M8[D]"), "real numbers"),
-        ([1, None], "real numbers"),
+        ([np.ma.masked_array([1, 2], [0, 1])], "masked"),
+        ([2**53 + 1, np.nan], "would be rounded"),
+        (pd.Series([2**53 + 1, None], dtype="Int64").astype("category"), "would be rounded"),
+        (pd.NaT, "real numbers"),
         (pd.DataFrame({"a": [1], "b": ["x"]}), "real numbers"),
         ([[1], [2, 3]], "equally long"),
         (pa.array([[1], [2, 3]]), "equally long"),

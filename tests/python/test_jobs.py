@@ -42,7 +42,7 @@ def test_results_have_attributes_and_can_be_pickled():
     found = pickle.loads(pickle.dumps(sr.search(np.eye(3), queries=[0, 2, 1], top=2)))
     assert found.indices.tolist() == [[1, 2]] and found.offsets is None
     assert found.report["inputs"]["gallery"]["shape"] == [3, 3]
-    assert isinstance(sr.reduce([1, 2]).mean, float)
+    assert isinstance(sr.reduce([1, 2]).mean, float) and isinstance(found.indices[0, 0], np.int64)
     with pytest.raises(AttributeError, match="indices"):
         _ = found.nothing
 

@@ -60,6 +60,24 @@ def test_a_long_call_shows_progress_on_a_terminal():
     assert b"agents [" in shown
 
 
+def test_a_busy_daemon_thread_holds_nothing_up():
+    run_python(
+        "-c",
+        """import os, threading, time, shardrun as sr
+kept, dropped = sr.Index([[1.0]]), sr.Index([[1.0]])
+threading.Thread(target=lambda: sr.agents([0] * 2000, 0.5, steps=10**6), daemon=True).start()
+time.sleep(0.2)
+del dropped
+if os.fork() == 0:
+    try:
+        kept.search([1])
+    except RuntimeError as error:
+        os._exit("forked" not in str(error))
+    os._exit(2)
+assert os.wait()[1] == 0""",
+    )
+
+
 def search_in_child(index, queries):
     return index.search(queries), sr.reduce(queries).sum
 

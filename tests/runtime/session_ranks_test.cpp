@@ -86,6 +86,12 @@ TEST(Session, KeepsAGaussianModelForAnyRows) {
   }
 }
 
+TEST(Session, ReadsAColumnOfMeansAsComponents) {
+  const Array means = Array::of<double>("m", {2, 1}, {0, 5});
+  const gaussian::Model model(open(), means, {.variances = column<double>("v", {1, 1})});
+  EXPECT_THAT(model.score(means).label.to_vector<Index>(), testing::ElementsAre(0, 1));
+}
+
 TEST(Session, KeepsAPlanForAnyTones) {
   const Array times = column("t", random_values(900, 0, 1e-3, 1));
   const tones::Plan plan(open(), times, {.tolerance = 1e-10});

@@ -32,6 +32,32 @@ TEST_F(Sharded, ReadsTheOwnersRowsAfreshInEachCall) {
   EXPECT_EQ(sum_of(all), 6 * kMiB);
   std::ranges::fill(values, 2);
   EXPECT_EQ(sum_of(all), 12 * kMiB);
+  session.together([&] {
+    for (const double value : {3, 4}) {
+      std::ranges::fill(values, value);
+      EXPECT_EQ(sum_of(all), value * 6 * kMiB);
+    }
+  });
+}
+
+TEST_F(Sharded, GivesEachPreparedJobTheRowsOfItsTime) {
+  std::vector<double> values(is_last ? 200 : 0);
+  const Array all =
+      session.join(is_last ? Array::over("g", kDType<double>, {200, 1}, values.data()) : Array());
+  for (const double value : {1, 2}) {
+    std::ranges::fill(values, value);
+    EXPECT_EQ(sum_of(all), 200 * value);
+    std::ranges::fill(values, -value);
+    const PreparedJob index(session, find_job("search").job, {{"gallery", all}});
+    EXPECT_EQ(index.call({{"queries", column<double>("q", {1})}}).read("scores").value(0), -value);
+  }
+}
+
+TEST_F(Sharded, RefusesPartsThatWereNotJoined) {
+  const Array part = column("v", std::vector<double>(100'000, session.rank()));
+  EXPECT_THAT(refusal_of([&] { sum_of(part); }), HasSubstr("or shard an array"));
+  EXPECT_THAT(refusal_of([&] { sum_of(is_last ? session.join(part) : part); }),
+              HasSubstr("that another does not"));
 }
 
 TEST_F(Sharded, NeedsNoFormFromARankWithoutRows) {

@@ -61,11 +61,16 @@ class DeviceShard {
         problem_.method == Method::Screen ? rows_within(RowCodes::row_bytes(dims, terms)) : 0;
     // A scan needs the mask beside the rows. The codes have it built in.
     const bool keeps_mask = problem_.allow && coded < rows_.size();
-    const Index stored = rows_within(value_bytes() + (keeps_mask ? 1 : 0));
+    stored_values_ = keeps_mask ? nullptr
+                                : reinterpret_cast<const T*>(device_.in_place(
+                                      problem_.gallery, elements_of(rows_), kDType<T>));
+    const bool copies = stored_values_ == nullptr;
+    const Index stored = copies ? rows_within(value_bytes() + (keeps_mask ? 1 : 0)) : rows_.size();
     coded_end_ = rows_.begin + coded;
     stored_end_ = rows_.begin + stored;
     kept_codes_ = RowCodes(device_, coded, dims, terms);
-    stored_ = {device_, stored * dims};
+    stored_ = {device_, copies ? stored * dims : 0};
+    if (copies) stored_values_ = stored_.data();
     streamed_.emplace(device_, problem_.gallery, elements_of({stored_end_, rows_.end}),
                       window_rows * dims);
     window_codes_ =
@@ -77,7 +82,8 @@ class DeviceShard {
       const Range piece =
           clip({begin, begin + (begin < stored_end_ && !problem_.allow ? 16 : 1) * window_rows});
       const Index place = begin - rows_.begin;
-      if (begin < stored_end_) streamed_->copy(elements_of(piece), stored_.data() + place * dims);
+      if (begin < stored_end_ && copies)
+        streamed_->copy(elements_of(piece), stored_.data() + place * dims);
       if (begin < stored_end_ && keeps_mask) upload_mask(piece, stored_mask_.data() + place);
       if (begin < coded_end_) kept_codes_.encode(quantiser_, values(piece), place, status_);
       context_.advance(static_cast<double>(piece.size()));
@@ -142,7 +148,7 @@ class DeviceShard {
 
   [[nodiscard]] const T* stored_values(Range piece) const {
     if (piece.begin >= stored_end_) return nullptr;
-    return stored_.data() + (piece.begin - rows_.begin) * problem_.dims();
+    return stored_values_ + (piece.begin - rows_.begin) * problem_.dims();
   }
 
   RowsView<T> values(Range piece) {
@@ -177,6 +183,8 @@ class DeviceShard {
   Quantiser<T> quantiser_{};
   RowCodes kept_codes_;
   cuda::DeviceArray<T> stored_;
+  /// That, or the caller's own array if it already lies on the GPU.
+  const T* stored_values_ = nullptr;
   cuda::DeviceArray<std::uint8_t> stored_mask_;
   std::optional<cuda::DoubleBuffer<T>> streamed_;
   RowCodes window_codes_;
