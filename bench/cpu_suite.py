@@ -14,11 +14,15 @@ import gaussian
 import growth
 import limber
 import search
+import search_batches
+import search_index
 import tones
 from harness import Bench
 
 JOBS = {
     "search": search.run_targets,
+    "search-index": search_index.run,
+    "search-batches": search_batches.run,
     "search-shapes": search.run_other_shapes,
     "tones": tones.run_targets,
     "tones-masks": tones.run_masks,
@@ -39,6 +43,7 @@ JOBS = {
 PEERS = (
     "numpy",
     "faiss-cpu",
+    "simsimd",
     "finufft",
     "numba",
     "boost-histogram",

@@ -11,11 +11,15 @@ import numpy as np
 import search_peers
 from harness import Array, Bench, best_seconds, execute, require
 from search_answers import THRESHOLDS, Answers
-from search_peers import Faiss, Numpy, unit_rows
+from search_peers import Faiss, Numpy, Simsimd, unit_rows
 from search_shapes import SHAPES
+
+Times = dict[str, float]
 
 METRICS = ("dot", "cosine", "l2")
 CHECKED_QUERIES = 4
+# With more, a matrix product is far ahead of SimSIMD.
+FEW_QUERIES = 16
 
 
 @dataclass
@@ -27,6 +31,9 @@ class Case:
     top: int | None = 10
     is_resident: bool = False
     peers: tuple[str, ...] = ("FAISS", "NumPy")
+
+    def selection(self, metric: str) -> list[object]:
+        return ["--top", self.top] if self.top else ["--threshold", THRESHOLDS[metric]]
 
 
 def exact_merits(gallery: Array, queries: Array, metric: str) -> Array:
@@ -54,6 +61,29 @@ def faiss_seconds(work: Callable[[], object], queries: int) -> float:
     return min(times)
 
 
+def peer_seconds(gallery: Array, asked: Array, metric: str, cases: list[Case]) -> list[Times]:
+    """For each case, its peers' times. The rows are float32, and for the cosine of unit length."""
+    peers: list[tuple[str, Faiss | Numpy]] = [
+        ("FAISS", Faiss(gallery, metric)),
+        ("NumPy", Numpy(gallery, metric)),
+        *(("SimSIMD", Simsimd(gallery, metric, own_threads)) for own_threads in (True, False)),
+    ]
+    all_times = []
+    for case in cases:
+        times: Times = {}
+        for name, peer in peers:
+            if name in case.peers or (name == "SimSIMD" and case.queries <= FEW_QUERIES):
+                work = (
+                    partial(peer.top, asked[: case.queries], case.top)
+                    if case.top
+                    else partial(peer.above, asked[: case.queries], THRESHOLDS[metric])
+                )
+                took = faiss_seconds(work, case.queries) if name == "FAISS" else best_seconds(work)
+                times[name] = min(took, times.get(name, took))
+        all_times.append(times)
+    return all_times
+
+
 def compare(bench: Bench, path: Path, queries: Array, metric: str, cases: list[Case]) -> None:
     cases = [case for case in cases if bench.wants(f"search {case.label}, {metric}")]
     if not cases:
@@ -63,32 +93,16 @@ def compare(bench: Bench, path: Path, queries: Array, metric: str, cases: list[C
     # The peers get their gallery in memory, as float32, and normalised beforehand.
     prepared = unit_rows if metric == "cosine" else np.array
     gallery = prepared(stored.astype(np.float32, copy=False))
-    peers: dict[str, Faiss | Numpy] = {
-        "FAISS": Faiss(gallery, metric),
-        "NumPy": Numpy(gallery, metric),
-    }
-    for case in cases:
+    all_times = peer_seconds(gallery, prepared(queries.astype(np.float32)), metric, cases)
+    for case, times in zip(cases, all_times, strict=True):
         words = ["search", "--gallery", path, "--metric", metric]
         words += ["--queries", bench.save("queries", queries[: case.queries])]
-        words += ["--top", case.top] if case.top else ["--threshold", THRESHOLDS[metric]]
+        words += case.selection(metric)
         ours = bench.run(words, resident=["--method", "screen"] if case.is_resident else [])
         answers = Answers(dict(enumerate(merits[: case.queries])), metric, case.top)
         answers.check(ours.outputs, case.label)
         peak = ours.report["per_rank"][0]["peak_memory"]
         require(peak <= len(stored) * (stored.shape[1] + 64) + 200e6, f"memory of {case.label}")
-
-        asked = prepared(queries[: case.queries].astype(np.float32))
-        times = {}
-        for name in case.peers:
-            peer = peers[name]
-            work = (
-                partial(peer.top, asked, case.top)
-                if case.top
-                else partial(peer.above, asked, THRESHOLDS[metric])
-            )
-            times[name] = (
-                faiss_seconds(work, case.queries) if name == "FAISS" else best_seconds(work)
-            )
         note = f"prepare {ours.report['seconds']['prepare']:.2f} s, {peak / 1e6:.0f} MB"
         bench.row(f"search {case.label}, {metric}", ours.seconds, times, case.target, note)
 

@@ -1,9 +1,12 @@
-"""Exact search with NumPy and with FAISS.
+"""Exact search with NumPy, SimSIMD and FAISS.
 
 As a script it is the peer's whole process: search_peers.py numpy|faiss GALLERY QUERIES OUT
+A threshold may follow for numpy, which otherwise keeps the top 10.
 """
 
+import os
 import sys
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -12,6 +15,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 BLOCK_SCORES = 1 << 21
+CORES = len(os.sched_getaffinity(0))
 
 
 def unit_rows(rows: Array) -> Array:
@@ -25,8 +29,11 @@ class Numpy:
         self.gallery = gallery
         self.bias = np.einsum("ij,ij->i", gallery, gallery) / 2 if metric == "l2" else None
 
+    def products(self, queries: Array, rows: Array) -> Array:
+        return np.asarray(queries @ rows.T)
+
     def scores(self, queries: Array, rows: slice) -> Array:
-        scores: Array = queries @ self.gallery[rows].T
+        scores = self.products(queries, self.gallery[rows])
         if self.bias is not None:
             scores -= self.bias[rows]
         return scores
@@ -55,6 +62,27 @@ class Numpy:
         return np.flatnonzero(self.scores(queries, slice(None)) >= cut) % len(self.gallery)
 
 
+class Simsimd(Numpy):
+    """Its float32 products on all cores, by its own threads or Python's; NumPy selects."""
+
+    def __init__(self, gallery: Array, metric: str, own_threads: bool) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        super().__init__(gallery, metric)
+        self.pool = None if own_threads else ThreadPoolExecutor(CORES)
+
+    def products(self, queries: Array, rows: Array) -> Array:
+        cdist = import_module("simsimd").cdist
+        # With the gallery first, each row is read once for all the queries.
+        out = np.empty((len(rows), len(queries)), np.float32)
+        if self.pool is None or len(rows) < CORES:
+            cdist(rows, queries, "dot", threads=CORES, out=out)
+        else:
+            parts = np.array_split(rows, CORES), np.array_split(out, CORES)
+            list(self.pool.map(lambda some, to: cdist(some, queries, "dot", out=to), *parts))
+        return np.ascontiguousarray(out.T)
+
+
 class Faiss:
     """A flat index."""
 
@@ -73,11 +101,13 @@ class Faiss:
         return np.asarray(self.index.range_search(queries, radius)[2])
 
 
-def main(peer: str, gallery_path: str, queries_path: str, out: str) -> None:
+def main(peer: str, gallery_path: str, queries_path: str, out: str, threshold: str = "") -> None:
     gallery = np.load(gallery_path, mmap_mode="r")
     queries = np.load(queries_path)
     if peer == "numpy":
-        np.save(out, Numpy(gallery, "dot").top(queries, 10))
+        search = Numpy(gallery, "dot")
+        found = search.above(queries, float(threshold)) if threshold else search.top(queries, 10)
+        np.save(out, found)
     else:
         import faiss
 
