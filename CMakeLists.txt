@@ -147,7 +147,7 @@ include(cmake/parquet.cmake)
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_library(shardrun_command SHARED ${command_sources})
 set_target_properties(shardrun_command PROPERTIES EXPORT_NAME command)
-target_include_directories(shardrun_command PRIVATE src)
+target_include_directories(shardrun_command PRIVATE src jobs)
 target_compile_definitions(shardrun_command PRIVATE CXXOPTS_NO_REGEX)
 target_link_libraries(shardrun_command PUBLIC shardrun_library PRIVATE cxxopts::cxxopts Threads::Threads)
 

@@ -17,4 +17,11 @@ namespace filter { JobSpec job_spec(); JobSpec generator_spec(); }
 namespace limber { JobSpec job_spec(); JobSpec generator_spec(); }
 // clang-format on
 
+namespace search {
+/// For `shardrun index`.
+JobSpec index_spec();
+/// `job_spec`, with the calls that change and save a prepared index.
+const JobSpec& prepared_spec();
+}  // namespace search
+
 }  // namespace shardrun

@@ -13,7 +13,7 @@ nanobind_add_module(shardrun_python NOMINSIZE NB_SUPPRESS_WARNINGS
 set_target_properties(nanobind-static PROPERTIES COMPILE_WARNING_AS_ERROR OFF UNITY_BUILD OFF)
 set_target_properties(shardrun_python PROPERTIES OUTPUT_NAME _core INSTALL_RPATH $ORIGIN/lib
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/shardrun)
-target_include_directories(shardrun_python PRIVATE . ../src)
+target_include_directories(shardrun_python PRIVATE . ../src ../jobs)
 target_link_libraries(shardrun_python PRIVATE shardrun_command OpenMP::OpenMP_CXX)
 
 if(SKBUILD)

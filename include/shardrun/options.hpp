@@ -5,6 +5,7 @@
 #include <limits>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -101,7 +102,12 @@ class Arguments {
   Arguments() = default;
   Arguments(std::initializer_list<std::pair<const std::string, Value>> values) : values_(values) {}
 
-  void set(const std::string& name, Value value) { values_[name] = std::move(value); }
+  void set(const std::string& name, Value value) {
+    values_[name] = std::move(value);
+    defaults_.erase(name);
+  }
+  /// Whether `resolve` filled it in.
+  [[nodiscard]] bool is_default(const std::string& name) const { return defaults_.contains(name); }
   template <class T>
   Arguments& set_if(const std::string& name, const std::optional<T>& value) {
     if (value) set(name, *value);
@@ -138,6 +144,7 @@ class Arguments {
 
  private:
   std::map<std::string, Value> values_;
+  std::set<std::string> defaults_;
 };
 
 /// Parses the whole of `text` as a decimal number, or returns false.

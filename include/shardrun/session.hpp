@@ -92,8 +92,6 @@ class PreparedJob {
   PreparedJob(const Session& session, const JobSpec& spec, const Arguments& arguments,
               Console* console = nullptr);
 
-  /// Those that it was made with, with their files opened.
-  [[nodiscard]] const Arguments& arguments() const;
   /// Collective.
   [[nodiscard]] CallResults call(const Arguments& arguments, Console* console = nullptr) const;
 

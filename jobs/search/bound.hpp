@@ -1,4 +1,4 @@
-// The int8 screen's bound, for every backend. docs/search-bound.md has the proof.
+// The screen's bound, for every backend. docs/search-bound.md has the proof.
 //
 // A row becomes int8 codes and a few float terms, and a query int8 codes, a weight for each term
 // and a bound threshold. If the pair's exact signed score reaches the signed score that the bound
@@ -245,19 +245,38 @@ struct OneThread {
   }
 };
 
-/// Codes one query, and calls `store(d, code)` for each dimension. `square` is its squared length.
+/// A query in the rows' coordinates: p, and under the dot product α.
+template <class T>
+struct ShiftedQuery {
+  const Quantiser<T>& quantiser;
+  const double* query;
+  double gain;
+  double per_unit;
+  double along;
+
+  SHARDRUN_PORTABLE double operator()(Index d) const {
+    return quantiser.metric == Metric::Dot ? query[d] - along * quantiser.direction[d]
+                                           : (query[d] * gain - quantiser.centre[d]) * per_unit;
+  }
+};
+
+/// `square` is the query's squared length.
+template <class Threads, class T>
+SHARDRUN_PORTABLE ShiftedQuery<T> shift_query(const Quantiser<T>& quantiser, const double* query,
+                                              double square) {
+  const auto term = [&](Index d) { return query[d] * quantiser.direction[d]; };
+  return {quantiser, query, gain_for(quantiser.metric, square), 1 / quantiser.unit,
+          quantiser.metric == Metric::Dot ? Threads::sum(quantiser.dims, term) : 0};
+}
+
+/// Codes one query, and calls `store(d, code)` for each dimension.
 template <class Threads, class T, class Store>
 SHARDRUN_PORTABLE QueryBound code_query(const Quantiser<T>& quantiser, const double* query,
-                                        double square, const Store& store) {
+                                        double square, const Store& store, double least_step = 0) {
   const bool is_dot = quantiser.metric == Metric::Dot;
-  const double gain = gain_for(quantiser.metric, square);
-  const double per_unit = 1 / quantiser.unit;
   const auto sum = [&](const auto& term) { return Threads::sum(quantiser.dims, term); };
-  const double along = is_dot ? sum([&](Index d) { return query[d] * quantiser.direction[d]; }) : 0;
-  const auto shifted = [&](Index d) {
-    return is_dot ? query[d] - along * quantiser.direction[d]
-                  : (query[d] * gain - quantiser.centre[d]) * per_unit;
-  };
+  const auto shifted = shift_query<Threads>(quantiser, query, square);
+  const double along = shifted.along;
   const auto coded = [&](Index d) { return quantiser.weight[d] == 0 ? 0 : shifted(d); };
 
   const Moments moments = Threads::measure(quantiser.dims, coded);
@@ -265,8 +284,9 @@ SHARDRUN_PORTABLE QueryBound code_query(const Quantiser<T>& quantiser, const dou
   const double whole = std::sqrt(whole_square) + std::fabs(along);
   const double bias_weight = is_dot ? along : 1;
   // A step that is too fine for the other weights would push them out of float32's range.
-  const double step = step_for(quantiser.grid, moments,
-                               larger(0x1p-30 * larger(whole, std::fabs(bias_weight)), 0x1p-400));
+  const double step = step_for(
+      quantiser.grid, moments,
+      larger(0x1p-30 * larger(whole, std::fabs(bias_weight)), larger(least_step, 0x1p-400)));
   const double scale = 1 / step;
   double code_square = 0;
   double residual = 0;
@@ -281,7 +301,7 @@ SHARDRUN_PORTABLE QueryBound code_query(const Quantiser<T>& quantiser, const dou
   residual = Threads::total(residual);
 
   const double slack = sum_slack(quantiser.dims);
-  QueryBound bound{{}, quantiser.metric, per_unit, scale, quantiser.exact_slack(), 0};
+  QueryBound bound{{}, quantiser.metric, shifted.per_unit, scale, quantiser.exact_slack(), 0};
   bound.weights[kError] = static_cast<float>(std::sqrt(code_square) * (1 + slack) + 0x1p-20);
   bound.weights[kLength] =
       static_cast<float>(std::sqrt(residual) * (1 + slack) +

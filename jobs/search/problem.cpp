@@ -61,15 +61,23 @@ void load_batch(Context& context, const Problem& problem, const Array& queries, 
   batch.stride = round_up(problem.dims(), kPartialSums);
   batch.values.resize(batch.count * batch.stride);
   batch.squares.resize(batch.count);
-  context.parallel(rows, 64, context.resources().threads, [&](Range piece, int /*worker*/) {
-    std::vector<double> scratch;
-    for (Index row = piece.begin; row < piece.end; ++row) {
-      const auto values = queries.read({row, row + 1}, scratch);
-      problem.check_rows(queries, row, values);
-      std::copy(values.begin(), values.end(), &batch.values[(row - rows.begin) * batch.stride]);
-      batch.squares[row - rows.begin] = squared_length(values.data(), problem.dims());
-    }
-  });
+  const Index dims = problem.dims();
+  context.parallel(rows, std::clamp<Index>(8 * kKiB / dims, 1, 512), context.resources().threads,
+                   [&](Range piece, int /*worker*/) {
+                     std::vector<double> scratch;
+                     for_pieces(piece, ceil_div(512, dims), [&](Range few) {
+                       const double* values = queries.read(few, scratch).data();
+                       for (Index row = few.begin; row < few.end; ++row, values += dims) {
+                         double* padded = &batch.values[(row - rows.begin) * batch.stride];
+                         for (Index d = 0; d < dims; ++d) padded[d] = values[d];
+                         const double square = squared_length(padded, batch.stride);
+                         // A length in this range vouches for all the values.
+                         if (!(square > 1e-130 && square < 1e130))
+                           problem.check_rows(queries, row, std::span(values, dims));
+                         batch.squares[row - rows.begin] = square;
+                       }
+                     });
+                   });
 }
 
 /// For each query that already has its K best, the worst of their signed scores.
@@ -85,7 +93,7 @@ std::vector<double> floors_of(std::span<const Match> best, Index queries, const 
 }  // namespace
 
 void search_all(Context& context, const Problem& problem, Engine& engine, const Array& queries,
-                bool is_self, const Emit& emit, const std::function<void()>& flush) {
+                const Rules& rules, const Emit& emit, const std::function<void()>& flush) {
   context.begin_stage("search", problem.blocks(), queries.rows());
   Index first_query = 0;
   std::vector<Match> renumbered;
@@ -119,7 +127,8 @@ void search_all(Context& context, const Problem& problem, Engine& engine, const 
                   [&](Range rows, Index number) {
                     first_query = rows.begin;
                     load_batch(context, problem, queries, rows, batch);
-                    if (is_self) batch.own_row = rows.begin;
+                    batch.rules = rules.from_query(rows.begin);
+                    batch.queries_left = queries.rows() - rows.begin;
                     select(context, {"rows", "best"}, fmt::format("batch {}", number),
                            problem.blocks(), selector, emit_best);
                     flush();

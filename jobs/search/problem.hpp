@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "search/planes.hpp"
+#include "search/rules.hpp"
 #include "search/score.hpp"
 #include "shardrun/context.hpp"
 
@@ -23,7 +25,15 @@ enum class Method : std::uint8_t {
 /// All that stays the same from one query to the next.
 struct Problem {
   Array gallery;
+  /// The number of its first row, if it is a later part of the whole gallery.
+  Index first_row = 0;
+  /// Without them, a row's id is its number.
+  std::optional<Array> ids;
   std::optional<Array> allow;
+  /// Those of a saved index.
+  std::optional<Planes> planes;
+  /// A limit on the engine's memory, beside the run's own.
+  Index most_memory = std::numeric_limits<Index>::max();
   Metric metric = Metric::Dot;
   Method method = Method::Scan;
   /// The most matches that a query gets.
@@ -45,6 +55,11 @@ struct Problem {
 
   [[nodiscard]] Index dims() const { return gallery.row_length(); }
   [[nodiscard]] Blocks blocks() const;
+  [[nodiscard]] Index id_of(Index row) const {
+    Index id = first_row + row;
+    if (ids) ids->copy_to(row, std::span(&id, 1));
+    return id;
+  }
 
   /// Refuses the first of these rows of `array` that is not acceptable.
   template <class T>
@@ -66,10 +81,11 @@ struct Batch {
   Index stride = 0;
   std::vector<double> values;
   std::vector<double> squares;
-  /// Under `--self`, the gallery row of the first query.
-  std::optional<Index> own_row;
+  Rules rules;
   /// If not empty, a signed score for each query that enough rows have already reached.
   std::vector<double> floors{};
+  /// These and the later ones of the run.
+  Index queries_left = 0;
 
   [[nodiscard]] const double* query(Index number) const { return &values[number * stride]; }
 };
@@ -92,7 +108,8 @@ class Engine {
   /// The same on every rank.
   [[nodiscard]] virtual Index most_queries() const = 0;
   /// Collective: searches whole blocks of the shard, and gives all ranks' matches to the root's
-  /// `emit`, in order. It advances the progress by the pairs of a query and a row.
+  /// `emit`, in order, with ids for rows. It advances the progress by the pairs of a query and a
+  /// row.
   virtual void search(const Batch& batch, Range rows, const Emit& emit) = 0;
 };
 
@@ -101,7 +118,7 @@ Engine* shardrun_search_cuda_engine(Context& context, const Problem& problem);
 
 /// Collective: searches for all `queries`, a batch at a time. `flush` follows each batch.
 void search_all(
-    Context& context, const Problem& problem, Engine& engine, const Array& queries, bool is_self,
-    const Emit& emit, const std::function<void()>& flush = [] {});
+    Context& context, const Problem& problem, Engine& engine, const Array& queries,
+    const Rules& rules, const Emit& emit, const std::function<void()>& flush = [] {});
 
 }  // namespace shardrun::search

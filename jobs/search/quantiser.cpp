@@ -110,6 +110,30 @@ FittedQuantiser<T>::FittedQuantiser(const Problem& problem, Range rows, Grid gri
   quantiser_ = over(arrays_.data());
 }
 
+template <class T>
+FittedQuantiser<T>::FittedQuantiser(const Problem& problem, std::span<const double> numbers)
+    : arrays_(numbers.begin() + 2 + kMostAxes, numbers.end()),
+      quantiser_{problem.metric,
+                 problem.dims(),
+                 {},
+                 numbers[0],
+                 nullptr,
+                 nullptr,
+                 nullptr,
+                 static_cast<int>(numbers[1]),
+                 {}} {
+  std::copy_n(&numbers[2], kMostAxes, quantiser_.axes);
+  quantiser_ = over(arrays_.data());
+}
+
+template <class T>
+std::vector<double> FittedQuantiser<T>::numbers() const {
+  std::vector<double> all{quantiser_.unit, static_cast<double>(quantiser_.axis_count)};
+  all.insert(all.end(), quantiser_.axes, quantiser_.axes + kMostAxes);
+  all.insert(all.end(), arrays_.begin(), arrays_.end());
+  return all;
+}
+
 template class FittedQuantiser<float>;
 template class FittedQuantiser<double>;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
+#include <unordered_set>
 
 #include "shardrun/options.hpp"
 
@@ -14,9 +15,9 @@ constexpr std::string_view kBlanks = " \t\r";
 constexpr Index kMostQueriesInRequest = Index{1} << 20;
 
 struct Request {
-  Array queries;
-  /// Whether the line was an array of vectors.
-  bool nested = false;
+  Arguments arguments;
+  /// Whether the queries were an array of vectors.
+  bool is_nested = false;
 };
 
 std::vector<double> parse_plain(std::string_view line) {
@@ -87,17 +88,105 @@ class Vectors {
   Index dims_;
 };
 
-Request parse_request(std::string_view line, const Problem& problem) {
+/// As options for a call.
+void read_object(std::string_view line, Request& request,
+                 const std::function<Array(const Json&)>& read_vectors) {
+  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    if (depth > 3) refuse("the object is nested too deeply");
+    return true;
+  };
+  const Json object = Json::parse(line, limit_depth, false);
+  if (object.is_discarded()) refuse("the line is not valid JSON");
+  const bool searches = object.contains("queries");
+  if (!searches) request.arguments = {};
+  if (!searches && !object.contains("add") && !object.contains("remove"))
+    refuse("an object needs queries, add or remove");
+  const auto whole = [](const std::string& key, const Json& value) {
+    if (!value.is_number_integer() || value > INT64_MAX) refuse("{} needs whole numbers", key);
+    return value.get<Index>();
+  };
+  for (const auto& [key, value] : object.items()) {
+    const auto set_wholes = [&](const char* option) {
+      std::vector<Index> numbers;
+      for (const Json& number : value) numbers.push_back(whole(key, number));
+      if (value.is_object()) refuse("{} needs an array", key);
+      // A client may narrow the server's filter, but not widen it.
+      if (key == "allow" && request.arguments.has(option)) {
+        const std::unordered_set<Index> open(
+            std::from_range, whole_numbers(request.arguments.get<Array>(option), option));
+        std::erase_if(numbers, [&](Index id) { return !open.contains(id); });
+      }
+      request.arguments.set(
+          option,
+          Array::of(key, value.is_array() || numbers.empty() ? Shape{std::ssize(numbers)} : Shape{},
+                    numbers));
+    };
+    if (value.is_null()) refuse("{} is null; leave it out", key);
+    if (key == (searches ? "queries" : "add")) {
+      request.arguments.set(key, read_vectors(value));
+    } else if (searches && key == "top") {
+      if (whole(key, value) < 1) refuse("top must be at least 1");
+      request.arguments.set(key, whole(key, value));
+    } else if (searches && key == "threshold") {
+      if (!value.is_number()) refuse("threshold needs a number");
+      request.arguments.set(key, value.get<double>());
+    } else if (searches && (key == "allow" || key == "labels")) {
+      set_wholes(key == "allow" ? "allow-ids" : "query-labels");
+    } else if (!searches && (key == "ids" || key == "remove")) {
+      set_wholes(key.c_str());
+    } else if (!searches && key == "names") {
+      if (!std::ranges::all_of(value, &Json::is_string) || value.is_object())
+        refuse("names needs an array of strings");
+      request.arguments.set("add-names", Texts(value.begin(), value.end()));
+    } else {
+      refuse("'{}' is not a key of this request; there are {}", key.substr(0, 40),
+             searches ? "queries, top, threshold, allow and labels" : "add, ids, names and remove");
+    }
+  }
+}
+
+Request parse_request(std::string_view line, const Gallery& gallery, const Arguments& defaults) {
   if (std::ssize(line) > kLongestRequest)
     refuse("the line is over {}; send the queries on several lines", format_size(kLongestRequest));
   if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
-  Vectors vectors(problem.dims());
-  const std::size_t start = line.find_first_not_of(kBlanks);
-  const bool is_json = start != std::string_view::npos && line[start] == '[';
-  is_json ? vectors.add_json(line) : vectors.add_plain(line);
-  const Array queries = Array::of("the request", {vectors.count, problem.dims()}, vectors.values);
-  problem.check_rows<double>(queries, 0, vectors.values);
-  return {queries, vectors.is_nested};
+  Request request{defaults};
+  const auto read_vectors = [&](std::string_view text, bool is_json) {
+    Vectors vectors(gallery.dims());
+    is_json ? vectors.add_json(text) : vectors.add_plain(text);
+    const Array rows = Array::of("the request", {vectors.count, gallery.dims()}, vectors.values);
+    gallery.problem_of(Range{}).check_rows<double>(rows, 0, vectors.values);
+    request.is_nested = vectors.is_nested;
+    return rows;
+  };
+  const std::string_view start =
+      line.substr(std::min(line.find_first_not_of(kBlanks), line.size()));
+  if (start.starts_with('{')) {
+    read_object(line, request,
+                [&](const Json& vectors) { return read_vectors(vectors.dump(), true); });
+  } else {
+    request.arguments.set("queries", read_vectors(line, start.starts_with('[')));
+  }
+  return request;
+}
+
+Json matches_of(const MemoryOutputs& outputs, const Gallery& gallery, bool is_nested) {
+  const auto offsets = outputs.read("offsets").to_vector<Index>();
+  const auto ids = outputs.read("indices").to_vector<Index>();
+  const auto scores = outputs.read("scores").to_vector<double>();
+  Json answer;
+  const auto add = [&](const char* key, const auto& value_at) {
+    Json lists(offsets.size() - 1, Json::array());
+    for (std::size_t query = 0; query < lists.size(); ++query) {
+      for (Index i = offsets[query]; i < offsets[query + 1]; ++i)
+        lists[query].push_back(value_at(i));
+    }
+    answer[key] = std::move(is_nested ? lists : lists.front());
+  };
+  add("indices", [&](Index i) { return ids[i]; });
+  add("scores", [&](Index i) { return scores[i]; });
+  if (gallery.contents().names)
+    add("names", [&](Index i) { return gallery.name_of(gallery.row_of(ids[i]).value_or(0)); });
+  return answer;
 }
 
 std::string dump(const Json& json) {
@@ -106,34 +195,34 @@ std::string dump(const Json& json) {
 
 }  // namespace
 
-void answer_requests(Context& context, const Problem& problem, const Lines* names,
-                     const std::function<MemoryOutputs(const Array& queries)>& search) {
+Arguments request_defaults(const Arguments& arguments) {
+  if (arguments.flag("self") || arguments.flag("pairs")) refuse("give either --queries or --self");
+  Arguments defaults;
+  for (const char* name : {"top", "threshold", "allow-ids", "query-labels"}) {
+    if (arguments.has(name)) defaults.set(name, arguments.values().at(name));
+  }
+  return defaults;
+}
+
+void answer_requests(Context& context, const Gallery& gallery, const Arguments& defaults,
+                     const std::function<void(const Arguments&)>& check, const Job::Call& call) {
   while (const auto line = context.next_request()) {
     Request request;
     try {
-      request = parse_request(*line, problem);
+      request = parse_request(*line, gallery, defaults);
+      check(request.arguments);
     } catch (const Error& error) {  // Every rank parses the same line, so all come here.
       context.reply(dump({{"error", error.what()}}));
       continue;
     }
-    const MemoryOutputs outputs = search(request.queries);
+    const MemoryOutputs outputs = call(request.arguments);
     if (!context.is_root()) continue;
-    const auto offsets = outputs.read("offsets").to_vector<Index>();
-    const auto rows = outputs.read("indices").to_vector<Index>();
-    const auto scores = outputs.read("scores").to_vector<double>();
-    Json answer;
-    const auto add = [&](const char* key, const auto& value_at) {
-      Json lists(request.queries.rows(), Json::array());
-      for (std::size_t query = 0; query < lists.size(); ++query) {
-        for (Index i = offsets[query]; i < offsets[query + 1]; ++i)
-          lists[query].push_back(value_at(i));
-      }
-      answer[key] = std::move(request.nested ? lists : lists.front());
-    };
-    add("indices", [&](Index i) { return rows[i]; });
-    add("scores", [&](Index i) { return scores[i]; });
-    if (names != nullptr) add("names", [&](Index i) { return (*names)[rows[i]]; });
-    context.reply(dump(answer));
+    if (request.arguments.has("queries")) {
+      context.reply(dump(matches_of(outputs, gallery, request.is_nested)));
+    } else {
+      context.reply(
+          dump({{"ids", outputs.read("ids").to_vector<Index>()}, {"size", gallery.size()}}));
+    }
   }
 }
 

@@ -70,7 +70,8 @@ Index ResultWriter::finish() {
   return counts_.matches;
 }
 
-void tabulate_matches(const Outputs& outputs, bool has_offsets, const Lines* names, Table& table) {
+void tabulate_matches(const Outputs& outputs, bool has_offsets, bool is_self,
+                      const Gallery& gallery, Table& table) {
   const Array indices = outputs.read("indices");
   const Array scores = outputs.read("scores");
   const Array offsets = has_offsets ? outputs.read("offsets") : Array();
@@ -82,7 +83,7 @@ void tabulate_matches(const Outputs& outputs, bool has_offsets, const Lines* nam
   };
 
   std::vector<std::string> columns{"query", "rank", "index", "score"};
-  if (names != nullptr) columns.emplace_back("name");
+  if (gallery.contents().names) columns.emplace_back("name");
   table.header(columns);
   std::vector<Table::Cell> cells;
   for (Index query = 0; query < (has_offsets ? offsets.rows() - 1 : indices.rows()); ++query) {
@@ -90,8 +91,10 @@ void tabulate_matches(const Outputs& outputs, bool has_offsets, const Lines* nam
     const auto rows = indices.elements(own, index_scratch);
     const auto values = scores.elements(own, score_scratch);
     for (Index rank = 0; rank < own.size() && rows[rank] >= 0; ++rank) {
-      cells = {query, rank, rows[rank], values[rank]};
-      if (names != nullptr) cells.emplace_back((*names)[rows[rank]]);
+      cells = {is_self ? gallery.id_of(gallery.row_at(query)) : query, rank, rows[rank],
+               values[rank]};
+      if (gallery.contents().names)
+        cells.emplace_back(gallery.name_of(gallery.row_of(rows[rank]).value_or(0)));
       if (!table.row(cells)) return;
     }
   }

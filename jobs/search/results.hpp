@@ -4,8 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "search/problem.hpp"
-#include "shardrun/lines.hpp"
+#include "search/index/gallery.hpp"
 
 namespace shardrun::search {
 
@@ -52,7 +51,8 @@ class ResultWriter {
   Counts& counts_;
 };
 
-/// One row for each match: query, rank, index, score and, with `names`, name.
-void tabulate_matches(const Outputs& outputs, bool has_offsets, const Lines* names, Table& table);
+/// One row for each match: query, rank, index, score and, if the gallery has names, name.
+void tabulate_matches(const Outputs& outputs, bool has_offsets, bool is_self,
+                      const Gallery& gallery, Table& table);
 
 }  // namespace shardrun::search

@@ -1,279 +1,305 @@
 // Exact similarity search: each query's best K rows of a gallery, or all that reach a threshold.
 //
 // A score is a float64 sum in one fixed order, so it has the same bits on every backend. Scoring
-// every pair that way is slow, so most searches screen first. Rows and queries are quantised to
-// int8, and the integer product, with the known quantisation errors, gives an upper bound on the
-// score. Only a pair whose bound reaches the query's K-th best score so far is scored exactly. The
-// screen thus decides how much work is done, and never what the result is.
+// every pair that way is slow, so most searches screen first. Rows and queries are quantised, to
+// int8 or coarser, and the integer product, with the known quantisation errors, gives an upper
+// bound on the score. Only a pair whose bound reaches the query's K-th best score so far is scored
+// exactly. The screen thus decides how much work is done, and never what the result is.
 //
 // Each rank searches its shard of the gallery for a batch of queries. The ranks' best K are merged
 // along a tree. With a threshold alone the matches can outgrow memory, so they are sorted, spilled
 // and streamed.
-#include "registry.hpp"
+#include "search/search_job.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "search/bound.hpp"
 #include "search/check.hpp"
+#include "search/index/store.hpp"
+#include "search/pairs.hpp"
+#include "search/question.hpp"
 #include "search/requests.hpp"
 #include "search/results.hpp"
+#include "shardrun/formula.hpp"
+#include "shardrun/passes.hpp"
 
 namespace shardrun::search {
 namespace {
 
-constexpr Index kDefaultTop = 10;
-constexpr Index kMostDims = Index{1} << 24;
-/// Padding is written out, so an absurd K would fill the disk with it.
-constexpr double kMostPadding = 0x1p32;
 /// Coding a row costs about as much as scoring it this many times.
 constexpr Index kQueriesToScreen = 6;
 /// From here on, keeping the codes adds little to the whole, and later batches reuse them.
 constexpr Index kQueriesToKeepCodes = 128;
 
-Array as_matrix(const Array& array, const char* option) {
-  const Array matrix = array.squeezed(2);
-  if (matrix.shape().size() != 2) {
-    refuse("{} is {}; --{} needs one vector in each row, as [rows, dimensions]", array.name(),
-           format_shape(array.shape()), option);
-  }
-  return matrix;
+std::string describe(const char* role, const Array& matrix, Index rows) {
+  return fmt::format("{}: {} row{} of {} {} from {}", role, rows, rows == 1 ? "" : "s",
+                     matrix.row_length(), matrix.dtype().name(), matrix.name());
 }
 
-Array as_queries(const Array& array, Index dims) {
-  const bool is_one_vector =
-      array.squeezed(1).shape().size() <= 1 && (array.shape().size() < 2 || array.size() == dims);
-  if (array.shape().size() >= 2 && array.shape().back() == dims) return as_matrix(array, "queries");
-  return is_one_vector && array.size() > 0 ? array.reshaped({1, array.size()})
-                                           : as_matrix(array, "queries");
-}
-
-std::string describe(const char* role, const Array& matrix) {
-  return fmt::format("{}: {} row{} of {} {} from {}", role, matrix.rows(),
-                     matrix.rows() == 1 ? "" : "s", matrix.row_length(), matrix.dtype().name(),
-                     matrix.name());
+Names names_in(const Arguments& arguments, const char* option) {
+  if (!arguments.has(option)) return nullptr;
+  return [all = arguments.get<Texts>(option)](Index i) -> std::string_view { return all.at(i); };
 }
 
 class Search final : public Job {
  public:
   Search(Context& context, const Arguments& arguments)
-      : context_(context), serves_(arguments.holds<std::string>("queries")) {
+      : context_(context),
+        serves_(arguments.holds<std::string>("queries")),
+        gallery_(open_gallery(arguments)) {
     const Resources& resources = context.resources();
-    problem_.is_lasting = resources.is_prepared;
     // A prepared job has given out its memory before it knows K, so its lists must fit what is
     // left.
     const Index memory = std::min(resources.memory, resources.host_memory);
     list_bytes_ = resources.is_prepared ? std::min(memory, 256 * kMiB) / 32 : memory / 16;
-    if (serves_ || !resources.is_prepared) read_source_of_queries(arguments);
-    for (const char* name : {"top", "threshold"}) {
-      if (serves_ && arguments.has(name)) selection_.set(name, arguments.values().at(name));
-    }
-    read_vectors(arguments);
-    const auto& metric = arguments.get<std::string>("metric");
-    if (metric != "dot") problem_.metric = metric == "l2" ? Metric::L2 : Metric::Cosine;
-    read_selection(arguments);
-    read_row_lists(arguments);
-    choose_method(arguments.get<std::string>("method"));
-    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_search_cuda_engine), context,
-                          problem_);
+    if (arguments.has("allow")) allow_ = read_mask(arguments.get<Array>("allow"));
+    if (arguments.has("labels")) labels_ = read_labels(arguments.get<Array>("labels"), gallery_);
+    question_.wanted = read_wanted(arguments, gallery_, list_bytes_);
+    if (!resources.is_prepared) question_ = question_in(arguments);
+    if (serves_) defaults_ = request_defaults(arguments);
+
+    JobReport& report = context.report();
+    report.inputs = {describe("gallery", gallery_.contents().vectors, gallery_.size())};
+    if (!resources.is_prepared && !question_.is_self)
+      report.inputs.push_back(describe("queries", question_.queries, question_.queries.rows()));
+    report.details["metric"] = kMetricNames[std::to_underlying(metric())];
+    const Method method = choose_method(arguments.get<std::string>("method"));
+    report.method = method == Method::Scan ? "scan" : "screen";
+    searcher_.emplace(context, gallery_, allow_, method, question_.wanted);
   }
 
   void prepare() override {
-    context_.begin_stage("prepare", problem_.blocks());
-    engine_->prepare();
     // Bad rows must be found before the first answer, and even when no query would find them.
-    if (problem_.is_lasting || queries_.rows() == 0) check_gallery();
+    searcher_->prepare(question_.queries.rows() == 0 || question_.allowed_rows);
   }
 
   void take(const Arguments& arguments) override {
-    read_source_of_queries(arguments);
-    read_queries(arguments);
-    read_selection(arguments);
-    engine_->size_batches();
+    if (is_about_gallery(arguments)) {
+      upkeep_ = {arguments, change_in(arguments)};
+    } else {
+      question_ = question_in(arguments);
+      searcher_->want(question_.wanted);
+    }
   }
 
-  void release() noexcept override { queries_ = {}; }
+  void release() noexcept override {
+    question_ = {};
+    upkeep_.reset();
+  }
 
   void serve(const Call& call) override {
-    answer_requests(context_, problem_, names_.get(), [&](const Array& queries) {
-      selection_.set("queries", queries);
-      return call(selection_);
-    });
+    const auto check = [&](const Arguments& arguments) {
+      if (!is_about_gallery(arguments)) return static_cast<void>(question_in(arguments));
+      if (!store_) refuse("only a search with --index can add and remove rows");
+      static_cast<void>(change_in(arguments));
+    };
+    answer_requests(context_, gallery_, defaults_, check, call);
   }
 
   [[nodiscard]] RowOutputs row_outputs() const override {
-    if (!top_) return {};
-    return {{queries_}, {{"indices", 0}, {"scores", 0}}};
+    if (question_.gives_pairs) return {{question_.queries}, {{"groups", 0}}};
+    if (!question_.width) return {};
+    return {{question_.queries}, {{"indices", 0}, {"scores", 0}}};
   }
 
   void run() override {
-    ResultWriter writer(context_, problem_.metric, queries_.rows(), top_);
-    search_all(
-        context_, problem_, *engine_, queries_, is_self_,
-        [&](std::span<const Match> matches) { writer.add(matches); }, [&] { writer.flush(); });
+    if (upkeep_) return keep_up(upkeep_->first, std::move(upkeep_->second));
+    const Rules rules = question_.rules(gallery_, labels_);
+    if (lists_ids()) write_ids("ids");
+    if (question_.gives_pairs)
+      return write_pairs(context_, gallery_, *searcher_, question_.queries, rules);
+    ResultWriter writer(context_, metric(), query_count(), question_.width);
+    const auto add = [&](std::span<const Match> matches) {
+      if (!question_.is_self || gallery_.removed().empty()) return writer.add(matches);
+      for (const Match& match : matches) {
+        if (const auto place = gallery_.place_of(match.query))
+          writer.add(std::array{Match{*place, match.signed_score, match.row}});
+      }
+    };
+    if (is_symmetric()) {
+      search_mirrored(context_, gallery_, *searcher_, question_.queries, rules, add);
+    } else {
+      searcher_->search(question_.queries, rules, add, [&] { writer.flush(); });
+    }
     const Index matches = writer.finish();
-    if (context_.is_root() && !serves_) advise(matches);
+    if (context_.is_root() && !context_.resources().is_prepared) advise(matches);
   }
 
   void check_outputs(const Outputs& outputs, Sample& sample) const override {
-    if (queries_.rows() == 0) return;
-    const Index query = sample.pick(queries_.rows());
-    const Array indices = outputs.read("indices");
-    const Array scores = outputs.read("scores");
-    const auto start = [&](Index of) {
-      return top_ ? of * *top_ : static_cast<Index>(outputs.read("offsets").value(of));
-    };
-    const Index first = start(query);
-    const auto match = [&](Index i) {
-      return Match{0, oriented(problem_.metric, scores.value(first + i)),
-                   static_cast<Index>(indices.value(first + i))};
-    };
-    const Index count =
-        first_where(start(query + 1) - first, [&](Index i) { return match(i).row < 0; });
-    check_matches(problem_,
-                  queries_.values({query * problem_.dims(), (query + 1) * problem_.dims()}),
-                  is_self_ ? std::optional(query) : std::nullopt, count, match, sample);
+    if (upkeep_ || query_count() == 0) return;
+    const Rules rules = question_.rules(gallery_, labels_);
+    if (question_.gives_pairs)
+      return check_pairs(gallery_, searcher_->whole(), rules, outputs, sample);
+    const Index place = sample.pick(query_count());
+    const Index query = question_.is_self ? gallery_.row_at(place) : place;
+    const Index dims = gallery_.dims();
+    check_matches(
+        gallery_, searcher_->whole(), question_.queries.values({query * dims, (query + 1) * dims}),
+        rules.from_query(query), matches_in(outputs, metric(), place, !question_.width), sample);
   }
 
-  [[nodiscard]] std::string table_name() const override { return serves_ ? "" : "matches"; }
-  [[nodiscard]] bool table_is_needed() const override { return names_ != nullptr; }
+  [[nodiscard]] std::string table_name() const override {
+    return serves_ ? "" : (question_.gives_pairs ? "pairs" : "matches");
+  }
+  [[nodiscard]] bool table_is_needed() const override {
+    return gallery_.contents().names != nullptr;
+  }
   void present(const Outputs& outputs, Table& table) const override {
-    tabulate_matches(outputs, !top_, names_.get(), table);
+    if (question_.gives_pairs) return tabulate_pairs(outputs, gallery_, table);
+    tabulate_matches(outputs, !question_.width, question_.is_self, gallery_, table);
   }
 
  private:
-  [[nodiscard]] bool has_threshold() const { return std::isfinite(problem_.least_score); }
-
-  void read_source_of_queries(const Arguments& arguments) {
-    is_self_ = arguments.flag("self");
-    if (is_self_ == arguments.has("queries")) refuse("give either --queries or --self");
-    if (!serves_ && arguments.holds<std::string>("queries"))
-      refuse("only the command reads standard input; give an array");
+  [[nodiscard]] Metric metric() const { return gallery_.contents().metric; }
+  [[nodiscard]] Index query_count() const {
+    return question_.is_self ? gallery_.size() : question_.queries.rows();
   }
 
-  void read_queries(const Arguments& arguments) {
-    Array& gallery = problem_.gallery;
-    queries_ =
-        is_self_ ? gallery.on_host() : as_queries(arguments.get<Array>("queries"), problem_.dims());
+  /// Whether the outputs have a row for each of the gallery's, whose place may not be its id.
+  [[nodiscard]] bool lists_ids() const {
+    return question_.is_self && (store_ || gallery_.contents().ids || !gallery_.removed().empty());
+  }
+
+  /// Whether to work out each pair once. Only the CPU's engine is spared work by that.
+  [[nodiscard]] bool is_symmetric() const {
+    return question_.is_self && !question_.width && !allow_ && !question_.allowed_rows &&
+           context_.checkpoint() == nullptr && context_.resources().gpu == nullptr;
+  }
+
+  Gallery open_gallery(const Arguments& arguments) {
+    if (arguments.has("gallery") == arguments.has("index"))
+      refuse("give either --gallery ARRAY or --index DIR; see --help");
+    const auto& metric = arguments.get<std::string>("metric");
+    if (arguments.has("index")) {
+      for (const char* name : {"names", "allow", "gallery-ids"}) {
+        if (arguments.has(name))
+          refuse("--{} does not go with --index, which has its own names and ids; see --allow-ids",
+                 name);
+      }
+      Gallery gallery = store_.emplace(context_.team(), arguments.get<std::string>("index")).open();
+      if (!arguments.is_default("metric") && metric_named(metric) != gallery.contents().metric)
+        refuse("the index was made for --metric {}",
+               kMetricNames[std::to_underlying(gallery.contents().metric)]);
+      return gallery;
+    }
+    Array vectors = arguments.get<Array>("gallery");
     // An empty text or .fvecs file does not say how long its rows would be.
-    if (gallery.shape() == Shape{0, 0}) gallery = gallery.reshaped({0, queries_.row_length()});
-    if (queries_.shape() == Shape{0, 0}) queries_ = queries_.reshaped({0, problem_.dims()});
-    if (queries_.row_length() == problem_.dims()) return;
-    const bool is_turned =
-        queries_.rows() == problem_.dims() || gallery.rows() == queries_.row_length();
-    refuse("the queries in {} are {} and the gallery in {} is {}; {}", queries_.name(),
-           format_shape(queries_.shape()), gallery.name(), format_shape(gallery.shape()),
-           is_turned ? "transpose one so that each row is a vector"
-                     : "their rows must be equally long");
+    if (vectors.shape() == Shape{0, 0} && arguments.holds<Array>("queries"))
+      vectors = vectors.reshaped(
+          {0, as_rows(arguments.get<Array>("queries"), 0, "queries").row_length()});
+    vectors = as_gallery(vectors);
+    Names names = names_in(arguments, "gallery-names");
+    if (arguments.has("names") && context_.is_root())
+      names = open_names(arguments.get<std::string>("names"), vectors);
+    return Gallery::of(
+        metric_named(metric), vectors,
+        arguments.has("gallery-ids") ? std::optional(arguments.get<Array>("gallery-ids"))
+                                     : std::nullopt,
+        std::move(names), arguments.has("next-id") ? arguments.get<Index>("next-id") : 0);
   }
 
-  void read_vectors(const Arguments& arguments) {
-    Array& gallery = problem_.gallery;
-    gallery = as_matrix(arguments.get<Array>("gallery"), "gallery");
-    if (!problem_.is_lasting) read_queries(arguments);
-    if (problem_.dims() < 1 || problem_.dims() > kMostDims) {
-      refuse("{} is {}; a row needs 1 to {} values", gallery.name(), format_shape(gallery.shape()),
-             kMostDims);
+  [[nodiscard]] Array read_mask(const Array& mask) const {
+    const Index rows = gallery_.rows();
+    if (mask.size() != rows || (rows > 0 && mask.squeezed(1).shape().size() > 1)) {
+      refuse("{} is {}; --allow needs a 0 or 1 for each of the gallery's {} rows", mask.name(),
+             format_shape(mask.shape()), rows);
     }
-    context_.report().inputs = {describe("gallery", gallery)};
-    if (!problem_.is_lasting && !is_self_)
-      context_.report().inputs.push_back(describe("queries", queries_));
+    return mask.reshaped({rows});
   }
 
-  void read_selection(const Arguments& arguments) {
-    problem_.least_score = -INFINITY;
-    problem_.top = std::numeric_limits<Index>::max();
-    problem_.keep = top_ = std::nullopt;
-    if (arguments.has("threshold")) {
-      problem_.least_score = oriented(problem_.metric, arguments.get<double>("threshold"));
-      if (!arguments.has("top")) return;
-    }
-    const Index top = arguments.has("top") ? arguments.get<Index>("top") : kDefaultTop;
-    const Index rows = problem_.gallery.rows();
-    if (!serves_ &&
-        static_cast<double>(top - rows) * static_cast<double>(queries_.rows()) > kMostPadding) {
-      refuse("--top {} would pad the outputs with over 2^32 empty places; the gallery has {} rows",
-             top, rows);
-    }
-    if (!serves_) top_ = top;  // An answer is not padded.
-    problem_.top = std::clamp<Index>(rows, 1, top);
-    // Lists too long to hold and merge are collected instead, which spills to disk.
-    if (problem_.top * kBytes<Match> <= list_bytes_) problem_.keep = problem_.top;
+  [[nodiscard]] Question question_in(const Arguments& arguments) const {
+    return read_question(arguments, gallery_, labels_.has_value(), list_bytes_, !serves_);
   }
 
-  void read_row_lists(const Arguments& arguments) {
-    const Index rows = problem_.gallery.rows();
-    if (arguments.has("allow")) {
-      const auto& mask = arguments.get<Array>("allow");
-      if (mask.size() != rows || (rows > 0 && mask.squeezed(1).shape().size() > 1)) {
-        refuse("{} is {}; --allow needs a 0 or 1 for each of the gallery's {} rows", mask.name(),
-               format_shape(mask.shape()), rows);
-      }
-      problem_.allow = mask.reshaped({rows});
-    }
-    if (arguments.has("names") && context_.is_root()) {
-      const auto& location = arguments.get<std::string>("names");
-      // Word vectors have their own tokens.
-      names_ = std::make_unique<Lines>(
-          Lines::open(location == problem_.gallery.name() ? location + ":0" : location));
-      if (rows < names_->filled_size() || rows > names_->size()) {
-        refuse(
-            "{} has {} lines and the gallery has {} rows; give one name on each line, with no "
-            "header",
-            names_->name(), names_->filled_size(), rows);
-      }
-    }
-  }
-
-  void choose_method(const std::string& asked) {
-    const bool can_screen = problem_.dims() <= kMostScreenedDims;
-    if (asked == "screen" && !can_screen) {
+  [[nodiscard]] Method choose_method(const std::string& asked) const {
+    const bool can_screen = gallery_.dims() <= kMostScreenedDims;
+    if (asked == "screen" && !can_screen)
       refuse("--method screen takes at most {} dimensions; use scan", kMostScreenedDims);
-    }
+    if (asked == "scan" || !can_screen) return Method::Scan;
+    if (asked == "screen" || context_.resources().is_prepared) return Method::Screen;
     // When much of the gallery is wanted, most rows must be scored anyway.
     const bool is_selective =
-        !top_ || problem_.top * 16 <= problem_.gallery.rows() || has_threshold();
-    if (asked == "screen" || (asked == "auto" && can_screen && problem_.is_lasting)) {
-      problem_.method = Method::Screen;
-    } else if (asked == "auto" && can_screen && is_selective &&
-               queries_.rows() >= kQueriesToScreen) {
-      const bool keeps_codes = queries_.rows() >= kQueriesToKeepCodes ||
-                               problem_.gallery.size() <= kMiB ||
-                               context_.resources().gpu != nullptr;
-      problem_.method = keeps_codes ? Method::Screen : Method::ScreenInPassing;
-    }
-    context_.report().method = problem_.method == Method::Scan ? "scan" : "screen";
+        question_.has_threshold() || question_.wanted.top * 16 <= gallery_.size();
+    const Index queries = question_.queries.rows();
+    if (!is_selective || queries < kQueriesToScreen) return Method::Scan;
+    const bool keeps_codes = queries >= kQueriesToKeepCodes ||
+                             gallery_.contents().vectors.size() <= kMiB ||
+                             context_.resources().gpu != nullptr;
+    return keeps_codes ? Method::Screen : Method::ScreenInPassing;
   }
 
-  void check_gallery() {
-    const Range unchecked = engine_->unchecked_rows();
-    const Index step = ceil_div(4 * kKiB, problem_.dims());
-    context_.parallel(
-        unchecked, step, context_.resources().threads, [&](Range rows, int /*worker*/) {
-          std::vector<double> scratch;
-          std::vector<std::uint8_t> allowed(rows.size());
-          problem_.read_allowed(rows, allowed);
-          const auto values = problem_.gallery.read(rows, scratch);
-          for (Index i = 0; i < rows.size(); ++i) {
-            if (allowed[i] != 0)
-              problem_.check_rows(problem_.gallery, rows.begin + i,
-                                  values.subspan(i * problem_.dims(), problem_.dims()));
-          }
-        });
+  static bool is_about_gallery(const Arguments& arguments) {
+    return std::ranges::any_of(std::array{"add", "ids", "add-names", "remove", "save", "describe"},
+                               [&](const char* name) { return arguments.has(name); });
+  }
+
+  [[nodiscard]] Gallery::Change change_in(const Arguments& arguments) const {
+    if ((allow_ || labels_) && !arguments.has("describe"))
+      refuse("an index with a mask or labels cannot be changed or saved; filter by ids instead");
+    const Names names = names_in(arguments, "add-names");
+    Gallery::Change change = gallery_.plan(arguments, names, true);
+    if (names && arguments.get<Texts>("add-names").size() != change.ids.size())
+      refuse("give one name for each row");
+    return change;
+  }
+
+  /// A call that is not a search.
+  void keep_up(const Arguments& arguments, Gallery::Change change) {
+    // It is made on all ranks or none.
+    context_.team().barrier();
+    write_whole<Index>("ids", {std::ssize(change.ids)}, change.ids);
+    gallery_.apply(std::move(change));
+    if (serves_ && context_.is_root()) store_->update(context_, gallery_);
+    if (arguments.has("save") && context_.is_root())
+      save_gallery(context_, gallery_.compacted(), arguments.get<std::string>("save"), true);
+    write_whole<Index>("size", {}, std::array{gallery_.size()});
+    write_whole<Index>("metric", {}, std::array<Index, 1>{std::to_underlying(metric())});
+    const auto detail = arguments.has("describe") ? arguments.get<std::string>("describe") : "size";
+    if (detail != "size") write_ids("all ids");
+    if (detail == "contents") write_contents();
+  }
+
+  /// What a copy needs beside the ids.
+  void write_contents() {
+    const Gallery left = gallery_.compacted();
+    write_copy(context_, "vectors", left.problem_of(Range{0, left.rows()}).gallery);
+    write_whole<Index>("next id", {}, std::array{gallery_.contents().next_id});
+    if (!left.contents().names) return;
+    std::vector<std::uint8_t> text;
+    std::vector<Index> ends;
+    for (Index row = 0; row < left.rows(); ++row) {
+      text.append_range(left.name_of(row));
+      ends.push_back(std::ssize(text));
+    }
+    write_whole<std::uint8_t>("names", {std::ssize(text)}, text);
+    write_whole<Index>("name ends", {left.rows()}, ends);
+  }
+
+  void write_ids(const char* name) {
+    write_copy(context_, name, formula_array<Index>(name, {gallery_.size()}, [&](Index place) {
+                 return gallery_.id_of(gallery_.row_at(place));
+               }));
+  }
+
+  template <class T>
+  void write_whole(const char* name, const Shape& shape, std::span<const T> values) {
+    context_.declare(name, kDType<T>, shape);
+    if (context_.is_root()) context_.write(name, 0, values);
   }
 
   /// A threshold such as 0.8 is usually meant for unit vectors.
   void advise(Index matches) {
-    const Array& gallery = problem_.gallery;
-    const double places = static_cast<double>(queries_.rows()) *
-                          static_cast<double>(top_ ? problem_.top : gallery.rows() / 10);
+    const Array& gallery = gallery_.contents().vectors;
+    const double places =
+        static_cast<double>(query_count()) *
+        static_cast<double>(question_.width ? question_.wanted.top : gallery.rows() / 10);
     const bool is_flooded = matches > 0 && static_cast<double>(matches) >= places;
-    if (problem_.metric != Metric::Dot || !has_threshold() || !is_flooded) return;
-    const Range shard = context_.report().shard;
+    if (metric() != Metric::Dot || !question_.has_threshold() || !is_flooded) return;
+    const Range shard = context_.shard(searcher_->whole().blocks());
     std::vector<double> scratch;
     for (Index row = shard.begin; row < shard.end; row += ceil_div(shard.size(), 16)) {
       const double length =
-          std::sqrt(squared_length(gallery.read({row, row + 1}, scratch).data(), problem_.dims()));
+          std::sqrt(squared_length(gallery.read({row, row + 1}, scratch).data(), gallery_.dims()));
       if (length > 0 && std::abs(length - 1) > 0.01) {
         context_.report().notes = {
             fmt::format("the threshold left {} matches, and the rows are not of unit length (row "
@@ -286,71 +312,26 @@ class Search final : public Job {
   }
 
   Context& context_;
-  bool is_self_ = false;
   bool serves_;
-  /// The options that each request takes from the command line.
-  Arguments selection_;
+  std::optional<Store> store_;
+  Gallery gallery_;
+  std::optional<Array> allow_;
+  /// For each row.
+  std::optional<std::vector<Index>> labels_;
   /// The most that one query's list may take.
   Index list_bytes_ = 0;
-  Problem problem_;
-  Array queries_;
-  /// The width of the outputs; none for a threshold alone.
-  std::optional<Index> top_;
-  /// On the root only.
-  std::unique_ptr<Lines> names_;
-  std::unique_ptr<Engine> engine_;
+  /// What requests take from the command line.
+  Arguments defaults_;
+  std::optional<Searcher> searcher_;
+  /// The call under way has one of these two.
+  Question question_;
+  std::optional<std::pair<Arguments, Gallery::Change>> upkeep_;
 };
 
 }  // namespace
 
-JobSpec job_spec() {
-  return {
-      .name = "search",
-      .summary = "Exact similarity search in a sharded gallery",
-      .examples =
-          {"mpirun -n 2 shardrun search --gallery faces.npy --queries q.npy --top 5",
-           "shardrun search --gallery faces.npy --queries q.csv --metric cosine --threshold 0.8 "
-           "\\\n"
-           "    --names names.txt --out found",
-           "echo '[0.1, 0.7, 0.2]' | shardrun search --gallery points.npy --queries - --metric l2"},
-      .options =
-          {
-              read_on_gpu(required_array("gallery", "The rows to search, [N,D]")),
-              {.name = "queries",
-               .kind = Kind::Array,
-               .value = "ARRAY",
-               .help = "[Q,D] or [D]; - answers each line of standard input",
-               .takes_requests = true,
-               .is_per_call = true,
-               .is_replicated = true},
-              per_call({"self", Kind::Flag, "",
-                        "Search the gallery against itself, leaving out each row's own index"}),
-              {"metric", Kind::Choice, "dot|cosine|l2", "The score; l2 is the distance", "dot"},
-              {.name = "top",
-               .kind = Kind::Integer,
-               .value = "K",
-               .help = "Keep each query's best K (default: 10, unless --threshold is given)",
-               .least = 1,
-               .is_per_call = true},
-              per_call({"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"}),
-              {.name = "names",
-               .kind = Kind::Path,
-               .value = "FILE",
-               .help = "A name for each gallery row: one on a line, or FILE:COLUMN",
-               .is_only_shown = true},
-              {"allow", Kind::Array, "ARRAY", "A mask [N] of the rows that may match"},
-              {"method", Kind::Choice, "auto|scan|screen",
-               "screen first builds a compact copy; the results are the same", "auto"},
-          },
-      .plan =
-          [](Context& context, const Arguments& arguments) {
-            return std::make_unique<Search>(context, arguments);
-          },
-      .outputs = {
-          {"indices",
-           "The matching rows, best first: [Q, K] padded with -1, or flat for a threshold alone"},
-          {"scores", "Their scores, padded with NaN"},
-          {"offsets", "For a threshold alone: where each query's matches start, [Q + 1]"}}};
+std::unique_ptr<Job> make_search(Context& context, const Arguments& arguments) {
+  return std::make_unique<Search>(context, arguments);
 }
 
 }  // namespace shardrun::search

@@ -8,6 +8,7 @@
 #include "binding/arguments.hpp"
 #include "binding/open_session.hpp"
 #include "comm/transport.hpp"
+#include "registry.hpp"
 
 namespace shardrun::python {
 namespace {
@@ -31,10 +32,6 @@ class Prepared {
     const Arguments arguments = take_in(open_, spec_, keywords);
     return to_python(open_.call([&](Console* console) { return job_->call(arguments, console); }),
                      keywords);
-  }
-
-  [[nodiscard]] Index rows_of(const std::string& matrix) const {
-    return job_->arguments().get<Array>(matrix).squeezed(2).rows();
   }
 
  private:
@@ -134,6 +131,7 @@ void bind_declarations(nb::module_& module) {
   });
   module.def(
       "job", [](const std::string& name) { return &find_job(name).job; }, nb::rv_policy::reference);
+  module.def("prepared_search", [] { return &search::prepared_spec(); }, nb::rv_policy::reference);
   module.def(
       "generator", [](const std::string& name) { return &find_job(name).generator; },
       nb::rv_policy::reference);
@@ -175,8 +173,7 @@ void bind(nb::module_& module) {
       .def("join", join);
   nb::class_<Prepared>(module, "Prepared")
       .def(nb::init<OpenSession, const JobSpec&, const nb::dict&>())
-      .def("call", &Prepared::call)
-      .def("rows_of", &Prepared::rows_of);
+      .def("call", &Prepared::call);
   module.def("version", version);
   module.def("mpi_version", [] { return mpi().version(); });
   // GNU OpenMP would wait in a child for threads that only the parent has.

@@ -9,8 +9,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from . import _core, _jobs
+from ._index import Index
 from ._jobs import *  # noqa: F403
-from ._prepared import Gaussian, Index, Limber, Tones
+from ._prepared import Gaussian, Limber, Tones
 from ._result import Result, generate
 from ._session import Session, Shard
 

@@ -34,9 +34,9 @@ def result_name(job: JobSpec) -> str:
 
 
 def signature(job: JobSpec) -> Signature:
-    """The required options at the start may also be given by position."""
+    """The first option, and the required ones that follow it, may also be given by position."""
     options = _options(job)
-    leading = len(list(takewhile(lambda option: option.required, options)))
+    leading = 1 + len(list(takewhile(lambda option: option.required, options[1:])))
     return Signature(
         [
             Parameter(

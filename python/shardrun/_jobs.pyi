@@ -29,35 +29,53 @@ class SearchResult(Result):
     indices: Any
     scores: Any
     offsets: Any
+    ids: Any
+    first: Any
+    second: Any
+    groups: Any
 
 def search(
-    gallery: object,
+    gallery: object = None,
     *,
+    index: str | PathLike[str] | None = None,
     queries: object = None,
     self: bool = False,
     metric: Literal["dot", "cosine", "l2"] = "dot",
     top: int | None = None,
     threshold: float | None = None,
+    pairs: bool = False,
     allow: object = None,
+    allow_ids: object = None,
+    labels: object = None,
+    query_labels: object = None,
     method: Literal["auto", "scan", "screen"] = "auto",
 ) -> SearchResult:
     """Exact similarity search in a sharded gallery.
 
     Args:
       gallery: The rows to search, [N,D]
+      index: In place of a gallery: an index that was saved
       queries: [Q,D] or [D]
       self: Search the gallery against itself, leaving out each row's own index
-      metric: The score; l2 is the distance
+      metric: The score; l2 is the distance. An index has its own
       top: Keep each query's best K (default: 10, unless threshold is given)
       threshold: Keep scores of at least T (l2: at most T)
+      pairs: With self and threshold: give each pair once, and their groups
       allow: A mask [N] of the rows that may match
+      allow_ids: The ids of the rows that may match
+      labels: A whole number for each row, [N]
+      query_labels: [Q]: a query matches only the rows with its label
       method: screen first builds a compact copy; the results are the same
 
     Returns:
-      indices: The matching rows, best first: [Q, K] padded with -1, or flat for a threshold
+      indices: The matches' ids, best first: [Q, K] padded with -1, or flat for a threshold
         alone
       scores: Their scores, padded with NaN
       offsets: For a threshold alone: where each query's matches start, [Q + 1]
+      ids: For self, where ids are not the rows' numbers or with an index: each row's id
+      first: For pairs: the lower id of each
+      second: For pairs: the higher id of each
+      groups: For pairs: the lowest id in each row's connected group, [N]
     """
 
 class TonesResult(Result):
@@ -67,8 +85,8 @@ class TonesResult(Result):
     phases: Any
 
 def tones(
-    *,
     freqs: object = None,
+    *,
     amps: object = None,
     phases: object = None,
     times: object,
@@ -266,8 +284,8 @@ class FilterResult(Result):
     rows: Any
 
 def filter(
-    *,
     column: object = None,
+    *,
     table: object = None,
     where: str | Iterable[str],
 ) -> FilterResult:

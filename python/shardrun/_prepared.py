@@ -1,6 +1,5 @@
 """Jobs that prepare once, for calls in a loop."""
 
-from operator import index
 from os import PathLike
 from typing import Any, ClassVar, Literal, Self
 
@@ -20,7 +19,7 @@ class _Prepared:
     _job: ClassVar[str]
 
     def __init__(self, arrays: dict[str, object], **options: object) -> None:
-        self.__setstate__(({name: _owned(name, array) for name, array in arrays.items()}, options))
+        self.__setstate__(({name: owned(name, array) for name, array in arrays.items()}, options))
 
     def __getstate__(self) -> _State:
         if any(isinstance(value, str | PathLike) for value in self._arrays.values()):
@@ -32,7 +31,7 @@ class _Prepared:
         self._native = _core.Prepared(current(), _core.job(self._job), self._arrays | self._options)
 
 
-def _owned(name: str, value: object) -> object:
+def owned(name: str, value: object) -> object:
     """A file is not copied, since it may be larger than memory. Calls fail if it changes."""
     if value is None or isinstance(value, str | PathLike):
         return value
@@ -42,46 +41,6 @@ def _owned(name: str, value: object) -> object:
             copied.rows = current().copy(name, value.rows)
             return copied
     return current().copy(name, value)
-
-
-class Index(_Prepared):
-    """Exact search in a gallery [N, D], by the dot product, the cosine or the distance."""
-
-    _job = "search"
-
-    def __init__(self, gallery: object, metric: Literal["dot", "cosine", "l2"] = "dot") -> None:
-        super().__init__({"gallery": gallery}, metric=metric)
-
-    def __len__(self) -> int:
-        return self._native.rows_of("gallery")
-
-    def search(
-        self, queries: object, top: int = 10, threshold: float | None = None
-    ) -> tuple[Any, Any]:
-        """The scores and the rows of each query's best matches, as [Q, top].
-
-        Places with no match hold NaN and -1. With `queries` None, each row of the gallery is
-        searched for among the others.
-        """
-        found = self._native.call(
-            {"queries": queries, "self": queries is None, "top": index(top), "threshold": threshold}
-        )
-        return found["scores"], found["indices"]
-
-    def range_search(self, queries: object, threshold: float) -> tuple[Any, Any, Any]:
-        """Offsets, scores and rows of all matches that reach the threshold, best first.
-
-        Query q has the places from offsets[q] to offsets[q + 1].
-        """
-        own = queries._join("queries") if isinstance(queries, Shard) else None
-        options = {"queries": own or queries, "self": queries is None}
-        found = self._native.call(options | {"threshold": float(threshold)})
-        offsets, scores, rows = found["offsets"], found["scores"], found["indices"]
-        if own is None:
-            return offsets, scores, rows
-        offsets = offsets[own.own_rows[0] : own.own_rows[1] + 1]
-        places = slice(int(offsets[0]), int(offsets[-1]))
-        return offsets - offsets[0], scores[places], rows[places]
 
 
 class Gaussian(_Prepared):

@@ -7,7 +7,7 @@ from scipy.sparse import issparse
 from sklearn.neighbors import KNeighborsTransformer
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from ._prepared import Index
+from ._index import Index
 
 __all__ = ["NeighborsTransformer"]
 

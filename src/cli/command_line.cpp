@@ -11,14 +11,15 @@ namespace shardrun::cli {
 namespace {
 
 const std::vector<Tool>& tools() {
-  static const std::vector<Tool> all{doctor_tool(), slurm_tool(), scale_tool()};
+  static const std::vector<Tool> all{index_tool(), doctor_tool(), slurm_tool(), scale_tool()};
   return all;
 }
 
 const std::vector<Option>& every_jobs_options() {
   static const std::vector<Option> options{
       {"out", Kind::Path, "DIR", "Write the outputs and report.json to DIR, and print nothing"},
-      {"format", Kind::Choice, "npy|csv", "The format of the outputs", "npy"},
+      {"format", Kind::Choice, "npy|csv|ibin",
+       "The format of the outputs; ibin is for search's ground truth", "npy"},
       {"overwrite", Kind::Flag, "", "Replace an earlier run's DIR"},
       {"backend", Kind::Choice, "auto|cpu|cuda", "auto takes GPUs if every rank has one", "auto"},
       {.name = "threads",

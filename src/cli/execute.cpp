@@ -14,6 +14,7 @@
 #include "io/formats.hpp"
 #include "io/numpy/npy_outputs.hpp"
 #include "io/tables.hpp"
+#include "io/vecs/ground_truth.hpp"
 
 namespace shardrun::cli {
 namespace {
@@ -60,6 +61,14 @@ void store(const Job& job, Context& context, const NpyOutputs& outputs, const fs
   }
 }
 
+void store_ground_truth(Context& context, const NpyOutputs& outputs, const fs::path& folder) {
+  const bool is_flat = std::ranges::contains(outputs.names(), "offsets");
+  write_ground_truth(folder / "ground_truth.ibin", outputs.read("indices"), outputs.read("scores"),
+                     is_flat ? outputs.read("offsets") : Array(),
+                     std::get<std::string>(context.report().details.at("metric")) == "l2");
+  for (const std::string& name : outputs.names()) fs::remove(outputs.path(name));
+}
+
 /// Read back, a CSV file has two axes.
 void require_flat(const NpyOutputs& outputs) {
   for (const std::string& name : outputs.names()) {
@@ -97,6 +106,9 @@ std::string follow_up_command(const Command& command) {
 void execute(const Command& command, Team& team) {
   const bool stores = !command.out().empty();
   const bool as_csv = command.common.get<std::string>("format") == "csv";
+  const bool as_ibin = command.common.get<std::string>("format") == "ibin";
+  if (as_ibin && (!stores || command.spec->name != "search" || command.arguments.flag("pairs")))
+    refuse("--format ibin is for the matches of search, with --out and without --pairs");
   Settings settings = settings_of(command.common);
   settings.stop = stop_request();
   if (stores && !settings.checkpoint.empty() && lies_within(settings.checkpoint, command.out())) {
@@ -117,11 +129,13 @@ void execute(const Command& command, Team& team) {
   Report report = run_job(*command.spec, command.arguments, settings, team, outputs, &terminal,
                           [&](const Job& job, Context& context) {
                             if (as_csv && command.generates()) require_flat(outputs);
+                            if (as_ibin)
+                              return store_ground_truth(context, outputs, folder.staging());
                             if (stores)
                               return store(job, context, outputs, folder.staging(), as_csv);
                             print(job, context, outputs, terminal, as_csv);
                           });
-  if (stores && !as_csv && !team.is_root()) outputs.sync();
+  if (stores && !as_csv && !as_ibin && !team.is_root()) outputs.sync();
   team.barrier();
   if (!team.is_root()) return;
   if (const std::string advice = binding_advice(); !advice.empty())

@@ -28,6 +28,7 @@ struct Tool {
   std::function<void(const ToolCall&, Team&)> run;
 };
 
+Tool index_tool();
 Tool doctor_tool();
 Tool slurm_tool();
 Tool scale_tool();

@@ -28,13 +28,14 @@ std::string describe(Context& context, const Array& array) {
                      fold_count(context, sum.load()));
 }
 
-/// A file by its contents, so that it may move; anything else by its name.
+/// A file or a saved index by its contents, so that it may move; anything else by its name.
 std::string describe_path(const Context& context, const Arguments& arguments,
                           const Option& option) {
   if (!context.is_root() || !arguments.has(option.name)) return "none";
   const auto& path = arguments.get<std::string>(option.name);
-  if (!std::filesystem::is_regular_file(path)) return printable(path);
-  return fmt::format("{:x}", checksum(Mapping(File::for_reading(path)).bytes(), 0));
+  const std::string file = std::filesystem::is_directory(path) ? path + "/index.json" : path;
+  if (!std::filesystem::is_regular_file(file)) return printable(path);
+  return fmt::format("{:x}", checksum(Mapping(File::for_reading(file)).bytes(), 0));
 }
 
 }  // namespace

@@ -167,6 +167,7 @@ Arguments Arguments::resolve(const std::vector<Option>& options, int threads) co
     }
     check(option, value);
     resolved.set(option.name, std::move(value));
+    if (!has(option.name) || is_default(option.name)) resolved.defaults_.insert(option.name);
   }
   return resolved;
 }

@@ -43,8 +43,7 @@ class PreparedJob::State {
       context_.emplace(team, resources, no_outputs_, console != nullptr ? *console : silent_);
       context_->set_interruption(session_->cancellation());
       for (const Array& array : arrays_in(given)) keepers_.push_back(keep_fetched_rows(array));
-      arguments_ = resolved(given, spec_);
-      job_ = spec_.plan(*context_, arguments_);
+      job_ = spec_.plan(*context_, resolved(given, spec_));
       job_->prepare();
       count_kept_bytes();
     });
@@ -73,8 +72,6 @@ class PreparedJob::State {
     return results;
   }
 
-  [[nodiscard]] const Arguments& arguments() const { return arguments_; }
-
  private:
   void count_kept_bytes() {
     const auto most =
@@ -94,7 +91,6 @@ class PreparedJob::State {
   /// Without the options of a call, and with those alone.
   JobSpec spec_;
   JobSpec call_spec_;
-  Arguments arguments_;
   std::vector<std::shared_ptr<const void>> keepers_;
   /// Tells it from the session's other jobs.
   std::string label_;
@@ -111,10 +107,6 @@ PreparedJob::PreparedJob(const Session& session, const JobSpec& spec, const Argu
                          Console* console)
     : state_(std::make_shared<State>(session.state_, spec)) {
   state_->prepare(arguments, console);
-}
-
-const Arguments& PreparedJob::arguments() const {
-  return state_->arguments();
 }
 
 CallResults PreparedJob::call(const Arguments& arguments, Console* console) const {

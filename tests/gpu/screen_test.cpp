@@ -49,9 +49,13 @@ std::vector<std::set<Index>> passing_rows(cuda::Device& device, const Trial& tri
   const auto gpu_values = to_device<double>(device, values);
   const auto gpu_squares = to_device<double>(device, squares);
   QueryCodes query_codes(device, count, dims);
-  query_codes.encode(quantiser,
-                     {problem.metric, static_cast<int>(dims), count, round_up(dims, kPartialSums),
-                      kNone, gpu_values.data(), gpu_squares.data()});
+  query_codes.encode(quantiser, {problem.metric,
+                                 static_cast<int>(dims),
+                                 count,
+                                 round_up(dims, kPartialSums),
+                                 {},
+                                 gpu_values.data(),
+                                 gpu_squares.data()});
 
   const auto gpu_kth_scores = to_device<double>(device, kth_scores);
   const auto counts = to_device<unsigned>(device, std::vector<unsigned>(count));

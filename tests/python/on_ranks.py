@@ -63,7 +63,10 @@ def check_index(session):
     assert_same(index.search(queries), whole.search(queries))
     assert_same(index.search(None, top=2), map(own, whole.search(None, top=2)))
     assert_same(index.range_search(queries, 0.8), whole.range_search(queries, 0.8))
-    with pytest.raises(TypeError, match="Shard"):
+    if world.size == 1:
+        assert_same(pickle.loads(pickle.dumps(index)).search(queries), whole.search(queries))
+        return
+    with pytest.raises(TypeError, match="save it"):
         pickle.dumps(index)
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import tempfile
 from ctypes import byref, c_int32, c_int64, c_size_t, c_uint8, c_uint16, c_void_p
 
 import numpy as np
@@ -94,4 +95,27 @@ assert_same(
     sr.Index(GpuArray(gallery)).search(GpuArray(queries)), sr.Index(gallery).search(queries)
 )
 assert len(downloads) == 2
+
+
+def changed_index_results(folder):
+    gallery = normal(1100, 128)
+    sr.Index(gallery, "cosine", np.arange(1100)[::-1]).save(folder)
+    index = sr.Index.load(folder)
+    index.add(GpuArray(2 * gallery[:70]))
+    index.remove([1099, 1101, 5])
+    assert len(index) == 1167
+    queries = gallery[[0, 1, 1090]] + 0.01
+    return [
+        *index.range_search(queries, 0.9),
+        *index.range_search(queries[0], 0.1, allow=np.arange(0, 1100, 2)),
+        *index.search(queries, 2, 0.9),
+        *index.search(queries),
+    ]
+
+
+with tempfile.TemporaryDirectory() as folder:
+    with sr.Session(backend="cuda"):
+        found = changed_index_results(folder)
+    with sr.Session(backend="cpu"):
+        assert_same(found, changed_index_results(folder))
 print("passed")

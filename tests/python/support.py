@@ -52,6 +52,19 @@ def assert_same(found, wanted):
         np.testing.assert_array_equal(one, other, strict=True)
 
 
+def command(*words, ranks=1):
+    launcher = ["mpirun", "-n", str(ranks)] if ranks > 1 else []
+    return [*launcher, "shardrun", *map(str, words)]
+
+
+def shardrun(*words, ranks=1, input=None):
+    done = subprocess.run(
+        command(*words, ranks=ranks), input=input, capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
 def run_python(*words, through=()):
     done = subprocess.run(
         [*through, sys.executable, "-B", *words],

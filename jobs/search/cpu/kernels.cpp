@@ -9,14 +9,13 @@
 
 #include "search/cpu/coding-inl.hpp"
 #include "search/cpu/exact-inl.hpp"
+#include "search/cpu/floats-inl.hpp"
+#include "search/cpu/planes-inl.hpp"
 #include "search/cpu/products-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace shardrun::search::HWY_NAMESPACE {
 namespace {
-
-using Floats = hn::Rebind<float, Words>;
-using FloatVector = hn::Vec<Floats>;
 
 using Bounds = PerStrip<FloatVector>;
 
@@ -92,10 +91,7 @@ class Judge {
     for_strips(
         [&](FloatVector bound) {
           hn::Store(bound, Floats(), values + offset);
-          std::uint64_t bits = 0;
-          hn::StoreMaskBits(Floats(), bound >= hn::Set(Floats(), bound_threshold),
-                            reinterpret_cast<std::uint8_t*>(&bits));
-          passed |= bits << offset;
+          passed |= bits_of(bound >= hn::Set(Floats(), bound_threshold)) << offset;
           offset += kStripRows;
         },
         bounds);
@@ -255,6 +251,38 @@ class TargetKernels final : public Kernels<T> {
   void nominate(const CodedRows& coded, const CodedQueries& queries, Range which,
                 std::span<Hit> nominees) const override {
     nominate_rows(coded, queries, which, nominees.data());
+  }
+
+  void code_planes(const Quantiser<T>& quantiser, const T* row, const PlaneTiles& tiles, Index slot,
+                   T* coordinates, float* narrowed) const override {
+    code_plane_row(quantiser, row, tiles, slot, coordinates, narrowed);
+  }
+
+  Index screen_planes(const PlaneLayout& layout, const std::byte* tiles, Index count,
+                      const PlaneQueries& queries, const float* bound_thresholds,
+                      std::span<Hit> hits) const override {
+    Index found = 0;
+    for (std::int32_t tile = 0; tile < count; ++tile) {
+      for (std::int32_t query = 0; query < std::ssize(queries.bounds); ++query) {
+        if (found + kPlaneRows > std::ssize(hits)) return found;
+        found +=
+            screen_plane_tile(layout, tiles + tile * layout.tile_bytes(),
+                              &queries.tables[query * layout.groups * PlaneQueries::kGroupBytes],
+                              queries.bounds[query].weights, bound_thresholds[query],
+                              {query, tile * std::int32_t{kPlaneRows}, 0}, &hits[found]);
+      }
+    }
+    return found;
+  }
+
+  void gemm(const float* left, Index rows, Index depth, const float* right, Index columns,
+            float* out) const override {
+    gemm_floats(left, rows, depth, right, columns, out);
+  }
+
+  Index near_best(std::span<const float> keys, Index keep, float margin,
+                  std::int32_t* places) const override {
+    return list_near_best(keys, keep, margin, places);
   }
 };
 

@@ -6,7 +6,7 @@
 #include <span>
 #include <vector>
 
-#include "search/bound.hpp"
+#include "search/planes.hpp"
 #include "shardrun/blocks.hpp"
 
 namespace shardrun::search {
@@ -21,6 +21,11 @@ inline constexpr Index kRowsPerCoding = 8;
 
 /// The most queries whose products with a tile are held at once.
 inline constexpr Index kLongestRun = 32;
+
+/// `Kernels::gemm` is quickest on multiples of so many rows, and needs multiples of so many
+/// columns.
+inline constexpr Index kGemmRows = 6;
+inline constexpr Index kGemmColumns = 32;
 
 inline Index coded_dims(Index dims) {
   return round_up(dims, 8);
@@ -59,6 +64,12 @@ struct CodedQueries {
   /// [query][chunk]: what undoes the offsets in the rows' codes.
   std::vector<std::int32_t> corrections;
   std::vector<QueryBound> bounds;
+
+  void resize(Index count, Index dims) {
+    codes.resize(count * dims);
+    corrections.resize(count * ceil_div(dims, kChunkDims));
+    bounds.resize(count);
+  }
 };
 
 /// A pair whose bound reached the query's bound threshold.
@@ -106,6 +117,24 @@ class Kernels {
   /// tiles. It takes at most `kLongestRun` queries, from an even one, and 256 tiles.
   virtual void nominate(const CodedRows& coded, const CodedQueries& queries, Range which,
                         std::span<Hit> nominees) const = 0;
+
+  /// Codes a row into a slot of each level's tile. With no `row`, the slot matches nothing. The
+  /// last two take a row of the quantiser's padded length.
+  virtual void code_planes(const Quantiser<T>& quantiser, const T* row, const PlaneTiles& tiles,
+                           Index slot, T* coordinates, float* narrowed) const = 0;
+  /// Lists and counts the hits of `count` tiles. It gives up once `hits` has no room for another
+  /// tile's.
+  virtual Index screen_planes(const PlaneLayout& layout, const std::byte* tiles, Index count,
+                              const PlaneQueries& queries, const float* bound_thresholds,
+                              std::span<Hit> hits) const = 0;
+
+  /// [rows][depth] times [depth][columns].
+  virtual void gemm(const float* left, Index rows, Index depth, const float* right, Index columns,
+                    float* out) const = 0;
+  /// Lists and counts, among others, all `keys` within `margin` of the best `keep`, which is at
+  /// most `kGemmColumns`.
+  virtual Index near_best(std::span<const float> keys, Index keep, float margin,
+                          std::int32_t* places) const = 0;
 };
 
 template <class T>

@@ -18,6 +18,8 @@ template <class T>
 struct Round {
   const Batch& batch;
   const CodedQueries& coded;
+  /// Empty unless the rows have been rotated.
+  const CodedQueries& rotated;
   /// Null where it would not pay, or not fit.
   const FloatFilter<T>* filter;
   Selection& selection;
@@ -110,6 +112,7 @@ class Scanner {
   }
 
   void score(Index query, Index row) {
+    if (!round_->selection.admits(query, row)) return;
     offer({query, signed_score_of(query, row), row});
     ++scored_;
   }

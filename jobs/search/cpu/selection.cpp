@@ -20,7 +20,8 @@ void replace_worst(std::span<Match> heap, const Match& match) {
 
 Selection::Selection(const Problem& problem, const Batch& batch, Index keep,
                      Collector<Match>* collector)
-    : own_row_(batch.own_row),
+    : problem_(problem),
+      rules_(batch.rules),
       keep_(keep),
       capacity_(capacity_for(keep)),
       collector_(collector),
@@ -31,8 +32,9 @@ Selection::Selection(const Problem& problem, const Batch& batch, Index keep,
     kth_scores_[query] = batch.floors.empty() ? problem.least_score : batch.floors[query];
 }
 
-void Selection::offer(int worker, const Match& match) {
-  if (own_row_ && *own_row_ + match.query == match.row) return;
+void Selection::offer(int worker, Match match) {
+  if (!admits(match.query, match.row)) return;
+  match.row = problem_.id_of(match.row);
   if (collector_ != nullptr) return collector_->add(worker, match);
   const auto places = std::span(matches_).subspan(match.query * capacity_, capacity_);
   List& list = lists_[match.query];

@@ -33,8 +33,12 @@ class Selection {
     kth_scores_[query].store(std::max(kth_score(query), signed_score), std::memory_order_relaxed);
   }
 
-  /// For a match that has reached the K-th score.
-  void offer(int worker, const Match& match);
+  [[nodiscard]] bool admits(Index query, Index row) const {
+    return rules_.admits(query, problem_.first_row + row);
+  }
+
+  /// For a match that has reached the K-th score. From here on, its row is an id.
+  void offer(int worker, Match match);
 
   /// The lists in order, one after another.
   std::vector<Match> take(Context& context);
@@ -51,7 +55,8 @@ class Selection {
     void unlock() { is_held.clear(std::memory_order_release); }
   };
 
-  std::optional<Index> own_row_;
+  const Problem& problem_;
+  Rules rules_;
   Index keep_;
   Index capacity_;
   Collector<Match>* collector_;

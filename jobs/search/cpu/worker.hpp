@@ -6,7 +6,7 @@
 #include <cmath>
 #include <vector>
 
-#include "search/cpu/scanner.hpp"
+#include "search/cpu/plane_screen.hpp"
 #include "search/quantiser.hpp"
 #include "shardrun/buffer.hpp"
 
@@ -42,7 +42,9 @@ class alignas(64) Worker {
         problem_(problem),
         quantiser_(quantiser),
         dims_(problem.dims()),
-        most_waiting_(std::max<Index>(spare_bytes / kBytes<Candidate>, Hits::kEnough)) {}
+        coded_(problem, spare_bytes),
+        rotated_(problem, spare_bytes),
+        planes_(problem, spare_bytes) {}
 
   static Index fixed_bytes(const Problem& problem) {
     const Index dims = round_up(problem.dims(), kPartialSums);
@@ -51,40 +53,46 @@ class alignas(64) Worker {
     if (problem.method == Method::Scan) return scan;
     return scan + (kRowsPerCoding + 1) * dims * kBytes<T> +
            kRowGrain * CodeStore::row_bytes(dims, kMostTerms) +
-           4 * Hits::kEnough * kBytes<Candidate>;
+           4 * Hits::kEnough * Candidates<T>::kBytesEach;
   }
   static constexpr Index kBytesPerQuery =
-      sizeof(double) + sizeof(float) + Scanner<T>::kBytesPerQuery;
+      Candidates<T>::kBytesPerQuery + Scanner<T>::kBytesPerQuery;
 
-  void begin(const Round<T>& round) {
+  void begin(const Round<T>& round, const PlaneRound& planes) {
     round_ = &round;
     scanner_.begin(round);
-    // A search that was cancelled may have left some.
-    urgent_.clear();
-    waiting_.clear();
+    coded_.begin(round.selection, round.coded.bounds);
+    rotated_.begin(round.selection, round.rotated.bounds);
+    planes_.begin(round.selection, planes);
     dense_streak_ = 0;
     detour_blocks_ = 0;
-    kth_scores_.assign(round.batch.count, NAN);
-    bound_thresholds_.resize(round.batch.count);
   }
 
-  /// Deals with one block for some of the queries. `coded` is null unless its codes are kept.
-  void visit(Range rows, const CodedRows* coded, Range queries) {
-    const auto [usual, detour] = ways(coded != nullptr, queries);
+  /// Deals with one block for some of the queries. `coded` and `rotated` are null unless it has
+  /// such codes.
+  void visit(Range rows, const CodedRows* coded, const CodedRows* rotated, Range queries) {
+    if (queries.size() == round_->batch.count && planes_.screen(scanner_, rows, coded != nullptr))
+      return;
+    const auto [usual, detour] =
+        rotated != nullptr ? std::pair(Way::Rotated, Way::Screen) : ways(coded != nullptr, queries);
     const bool is_detour = detour_blocks_-- > 0;
     const Way way = is_detour ? detour : usual;
-    const Index before = scanner_.scored() + std::ssize(waiting_);
+    const Index before = passed_so_far();
     if (way == Way::Scan) return scanner_.scan(rows, queries);
-    way == Way::Sift ? scanner_.sift(rows, queries) : screen_block(rows, coded, queries);
+    if (way == Way::Rotated) {
+      screen(*rotated, round_->rotated, rotated_, rows.begin, queries);
+    } else {
+      way == Way::Sift ? scanner_.sift(rows, queries) : screen_block(rows, coded, queries);
+    }
 
     // While the usual way lets much through, it is tried again ever more rarely.
-    const Index passed = scanner_.scored() + std::ssize(waiting_) - before;
+    const Index passed = passed_so_far() - before;
     const Index pairs = rows.size() * queries.size();
     if (is_detour) {
       if (way == Way::Screen && 3 * passed > pairs) detour_blocks_ = 0;
       return;
     }
-    const Index one_in = detour == Way::Scan ? 3 : 10;
+    const Index one_in = usual == Way::Rotated ? 40 : (detour == Way::Scan ? 3 : 10);
     dense_streak_ = one_in * passed > pairs ? std::min(dense_streak_ + 1, 7) : 0;
     detour_blocks_ = (1 << dense_streak_) / 2 - 1;
   }
@@ -94,7 +102,7 @@ class alignas(64) Worker {
   void seed(const CodedRows& coded, Index first_row, Range queries) {
     const Index places = Index{kTileStrips} * coded.strip_rows;
     // Under --self, one of them may be the query's own row.
-    const Index needed = *problem_.keep + (round_->batch.own_row ? 1 : 0);
+    const Index needed = *problem_.keep + (round_->batch.rules.own_row != kNone ? 1 : 0);
     if (2 * needed > places + kTileStrips) return;
     std::array<Hit, kLongestRun * kRowGrain> nominees;
     kernels_.nominate(coded, round_->coded, queries, nominees);
@@ -103,6 +111,10 @@ class alignas(64) Worker {
       std::nth_element(own.begin(), own.begin() + needed - 1, own.end(),
                        [](const Hit& a, const Hit& b) { return a.bound > b.bound; });
       if (own[needed - 1].bound < -FLT_MAX / 2) continue;  // Too few rows may match.
+      const auto is_allowed = [&](const Hit& hit) {
+        return round_->batch.rules.allows(query, problem_.first_row + first_row + hit.row);
+      };
+      if (!std::ranges::all_of(own.first(needed), is_allowed)) continue;
       double kth_score = INFINITY;
       for (const Hit& hit : own.first(needed))
         kth_score = std::min(kth_score, scanner_.signed_score_of(query, first_row + hit.row));
@@ -110,12 +122,18 @@ class alignas(64) Worker {
     }
   }
 
-  /// Scores the candidates that still reach their bound thresholds. Returns the pairs scored in
-  /// this batch.
-  Index finish() {
-    drop_outdone();
-    rescore(waiting_);
-    return scanner_.scored();
+  /// For one batch.
+  struct Counts {
+    Index scored_pairs;
+    Index rows_by_planes;
+  };
+
+  /// Scores the candidates that still reach their bound thresholds.
+  Counts finish() {
+    coded_.score_rest(scanner_);
+    rotated_.score_rest(scanner_);
+    const Index rows = planes_.finish(scanner_);
+    return {scanner_.scored(), rows};
   }
 
   /// Checks and codes `rows` into `coded`.
@@ -139,13 +157,11 @@ class alignas(64) Worker {
   }
 
  private:
-  struct Candidate {
-    Index row;
-    std::int32_t query;
-    float bound;
-  };
+  enum class Way : std::uint8_t { Scan, Sift, Screen, Rotated };
 
-  enum class Way : std::uint8_t { Scan, Sift, Screen };
+  [[nodiscard]] Index passed_so_far() const {
+    return scanner_.scored() + coded_.waiting() + rotated_.waiting();
+  }
 
   /// The quickest way while few pairs pass, and the way to take while many do.
   [[nodiscard]] std::pair<Way, Way> ways(bool has_codes, Range queries) const {
@@ -153,6 +169,7 @@ class alignas(64) Worker {
     constexpr Index kMostSifted = 2 * FloatFilter<T>::kGroup;
     const Way plain = round_->filter != nullptr ? Way::Sift : Way::Scan;
     if (quantiser_ == nullptr) return {plain, Way::Scan};
+    if (!has_codes && round_->batch.count == 1) return {Way::Scan, Way::Scan};
     // The screen is centred, so it stays selective where an offset blunts the float filter.
     if (plain == Way::Sift && !has_codes && queries.size() <= kMostSifted)
       return {plain, Way::Screen};
@@ -160,68 +177,29 @@ class alignas(64) Worker {
   }
 
   void screen_block(Range rows, const CodedRows* coded, Range queries) {
-    for (Index query = queries.begin; query < queries.end; ++query) refresh(query);
-    if (coded != nullptr) return screen(*coded, rows.begin, queries);
+    if (coded != nullptr) return screen(*coded, round_->coded, coded_, rows.begin, queries);
     if (passing_.rows().rows == 0)
       passing_ = CodeStore(kRowGrain, dims_, quantiser_->term_count(), kernels_.strip_rows());
     for_pieces(rows, kRowGrain, [&](Range piece) {
       code(piece, passing_.rows());
-      screen(passing_.rows(), piece.begin, queries);
+      screen(passing_.rows(), round_->coded, coded_, piece.begin, queries);
     });
   }
 
-  void refresh(Index query) {
-    const double kth_score = round_->selection.kth_score(query);
-    if (kth_score == kth_scores_[query]) return;
-    kth_scores_[query] = kth_score;
-    bound_thresholds_[query] = round_->coded.bounds[query].bound_threshold(kth_score);
-  }
-
-  void screen(const CodedRows& coded, Index first_row, Range queries) {
+  void screen(const CodedRows& coded, const CodedQueries& coded_queries, Candidates<T>& candidates,
+              Index first_row, Range queries) {
+    candidates.refresh(queries);
     for (Index tile = 0; tile * kTileStrips * coded.strip_rows < coded.rows; ++tile) {
       for (Range left = queries; !left.empty();) {
         left.begin =
-            kernels_.screen(coded, tile, round_->coded, left, bound_thresholds_.data(), hits_);
-        if (hits_.count > 0) sort_hits(coded, first_row);
+            kernels_.screen(coded, tile, coded_queries, left, candidates.bound_thresholds(), hits_);
+        if (hits_.count == 0) continue;
+        for (const Hit& hit : std::span(hits_.items).first(hits_.count))
+          candidates.add(hit, first_row + hit.row, coded.terms_of(hit.row), coded.strip_rows,
+                         coded.term_count);
+        candidates.score_urgent(scanner_);
       }
     }
-  }
-
-  /// A hit that probably is a match is scored now, to raise the K-th score. One that passed only by
-  /// the bound's margin waits, as the K-th score will most likely outgrow it.
-  void sort_hits(const CodedRows& coded, Index first_row) {
-    for (const Hit& hit : std::span(hits_.items).first(hits_.count)) {
-      const float* terms = coded.terms_of(hit.row);
-      const float* weights = round_->coded.bounds[hit.query].weights;
-      const float margin = weights[kError] * terms[kError * coded.strip_rows] +
-                           weights[kLength] * terms[kLength * coded.strip_rows];
-      const bool can_wait = problem_.keep && hit.bound - margin < bound_thresholds_[hit.query];
-      (can_wait ? waiting_ : urgent_).push_back({first_row + hit.row, hit.query, hit.bound});
-    }
-    rescore(urgent_);
-    if (waiting_.size() < most_waiting_) return;
-    drop_outdone();
-    if (waiting_.size() > most_waiting_ * 3 / 4) rescore(waiting_);
-  }
-
-  void drop_outdone() {
-    std::erase_if(waiting_, [&](const Candidate& candidate) {
-      refresh(candidate.query);
-      return candidate.bound < bound_thresholds_[candidate.query];
-    });
-  }
-
-  void rescore(std::vector<Candidate>& candidates) {
-    constexpr Index kAhead = 2;
-    for (Index at = -kAhead; at < std::ssize(candidates); ++at) {
-      if (fetches_ahead_ && at + kAhead < std::ssize(candidates))
-        problem_.gallery.prefetch(candidates[at + kAhead].row);
-      if (at < 0 || candidates[at].bound < bound_thresholds_[candidates[at].query]) continue;
-      const auto [row, query, bound] = candidates[at];
-      scanner_.score(query, row);
-      refresh(query);
-    }
-    candidates.clear();
   }
 
   Scanner<T> scanner_;
@@ -229,22 +207,14 @@ class alignas(64) Worker {
   const Quantiser<T>* quantiser_;
   const Kernels<T>& kernels_ = best_kernels<T>();
   Index dims_;
-  std::size_t most_waiting_;
-
-  /// A small gallery is in the cache anyway.
-  bool fetches_ahead_ = problem_.gallery.size() > kMiB;
+  Candidates<T> coded_;
+  Candidates<T> rotated_;
+  PlaneScreen<T> planes_;
 
   std::vector<T> coordinates_;
-
   CodeStore passing_;
-
   const Round<T>* round_ = nullptr;
-  /// The K-th score that each query's bound threshold was made for.
-  std::vector<double> kth_scores_;
-  std::vector<float> bound_thresholds_;
   Hits hits_{};
-  std::vector<Candidate> urgent_;
-  std::vector<Candidate> waiting_;
 
   int dense_streak_ = 0;
   Index detour_blocks_ = 0;

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "search/cuda/exact.hpp"
+#include "search/cuda/resident_planes.hpp"
 #include "search/cuda/shard.hpp"
 #include "shardrun/collect.hpp"
 
@@ -24,6 +25,8 @@ constexpr Index kMostCandidates = 256 * kKiB;
 constexpr Index kCandidateBytes = kBytes<Entry> + kBytes<Match>;
 /// After an overflow, the stages behind it are launched in vain.
 constexpr int kMostStagesAtOnce = 16;
+
+constexpr int kSearchesBeforePlanes = 64;
 
 /// The GPU's memory for batches of one size, kept from one to the next.
 struct Workspace {
@@ -50,14 +53,16 @@ class CudaEngine final : public Engine {
         problem_(problem),
         shard_(context, device_, problem),
         keep_(problem.keep.value_or(0)) {
-    const Index least_bytes =
-        query_bytes() + group_code_bytes() + shard_.window_bytes(kGroupRows) + kBytes<StageStatus>;
+    const Index least_bytes = query_bytes() + group_code_bytes() + shard_.window_bytes(kGroupRows) +
+                              kBytes<StageStatus> + id_bytes();
     context.require_memory(least_bytes, "searching for one query");
 
     // A quarter each goes to the queries and the window, and half to further candidates.
-    const Index spare = context.resources().memory - least_bytes;
+    const Index spare =
+        std::max<Index>(std::min(context.resources().memory, problem.most_memory) - least_bytes, 0);
     share_ = std::min(spare / 2, kMostWorkingBytes) / 4;
-    resident_budget_ = spare - 4 * share_;
+    choose_planes(spare);
+    resident_budget_ = spare - 4 * share_ - (planes_ ? planes_->bytes() : 0);
     size_batches();
   }
 
@@ -73,13 +78,19 @@ class CudaEngine final : public Engine {
     const Index used = device_.used_bytes();
     status_ = {device_, 1};
     reset_status();
+    if (problem_.ids) {
+      std::vector<Index> scratch;
+      ids_ = cuda::to_device(device_, problem_.ids->elements(shard_.rows(), scratch));
+    }
+    if (planes_ && searches_before_planes_ == 0) planes_->load();
     const Index row_bytes = shard_.window_bytes(kTileRows) / kTileRows + 1;
     const Index rows = std::min(share_, kMostWindowBytes) / row_bytes / kTileRows * kTileRows;
     shard_.load(std::clamp<Index>(rows, kGroupRows, round_up(shard_.rows().size() + 1, kGroupRows)),
-                resident_budget_, status_.data());
+                planes_suffice_ ? 0 : resident_budget_, status_.data());
     take_status();
     refuse_bad_row();
-    context_.keep_memory(device_.used_bytes() - used + 3 * share_);
+    context_.keep_memory(device_.used_bytes() - used + 3 * share_ +
+                         (planes_ && !planes_->is_loaded() ? planes_->bytes() : 0));
   }
 
   [[nodiscard]] Range unchecked_rows() const override { return shard_.uncoded_rows(); }
@@ -90,7 +101,8 @@ class CudaEngine final : public Engine {
     if (std::exchange(is_searching_, true)) reset_status();
     if (work_.lists.queries != batch.count) allocate(batch);
     StagePlanner planner(batch.count, keep_, work_.lists.capacity, candidate_cost(batch.count));
-    work_.queries.own_row = batch.own_row.value_or(kNone);
+    upload_rules(batch);
+    const Index planes_end = begin_planes(batch) ? planes_->rows().end : 0;
     device_.upload<double>(batch.values, work_.values.data());
     device_.upload<double>(batch.squares, work_.squares.data());
     if (shard_.screens()) work_.codes.encode(shard_.quantiser(), work_.queries);
@@ -101,8 +113,15 @@ class CudaEngine final : public Engine {
       collector.emplace(context_, 1,
                         std::min(context_.resources().host_memory / 2, kMostHostBytes));
     for (Index begin = rows.begin; begin < rows.end;) {
-      const Range piece = shard_.clip({begin, std::min(begin + most_rows(batch.count), rows.end)});
-      run_stages(shard_.ready(piece), planner, collector);
+      Range piece{begin, std::min(begin + most_rows(batch.count), rows.end)};
+      if (begin < planes_end) {
+        const RowsView<T> run = shard_.stored_run({begin, std::min(piece.end, planes_end)});
+        piece.end = begin + run.count;
+        run_stages({run, nullptr, 0, true}, planner, collector);
+      } else {
+        piece = shard_.clip(piece);
+        run_stages(shard_.ready(piece), planner, collector);
+      }
       context_.advance(static_cast<double>(piece.size() * batch.count));
       begin = piece.end;
     }
@@ -121,6 +140,62 @@ class CudaEngine final : public Engine {
            keep_ * kBytes<Entry> + least_capacity() * kCandidateBytes;
   }
 
+  [[nodiscard]] Index id_bytes() const {
+    return problem_.ids ? shard_.rows().size() * kBytes<Index> : 0;
+  }
+  [[nodiscard]] const Index* ids_from(Index row) const {
+    return problem_.ids ? ids_.data() + (row - shard_.rows().begin) : nullptr;
+  }
+
+  /// Planes take the place of the int8 codes only where those would not fit anyway. Unless they are
+  /// saved or needed for that, they are made only after some searches that could have used them.
+  void choose_planes(Index spare) {
+    const bool may_help = problem_.is_lasting || std::isfinite(problem_.least_score);
+    if (!may_help || problem_.dims() > kMostGpuPlaneDims ||
+        !(problem_.planes || problem_.method == Method::Screen))
+      return;
+    const Index bytes = planes_.emplace(context_, problem_, shard_.rows()).bytes();
+    const Index codes = shard_.rows().size() * RowCodes::row_bytes(problem_.dims(), kWhole);
+    const bool codes_fit = codes <= spare - 4 * share_;
+    if (!codes_fit && bytes <= spare - spare / 16) share_ = std::min(share_, (spare - bytes) / 4);
+    planes_suffice_ = problem_.planes && problem_.method == Method::Scan;
+    if (codes_fit && !problem_.planes) searches_before_planes_ = kSearchesBeforePlanes;
+    const Index room = spare - 4 * share_ - (codes_fit && !planes_suffice_ ? codes : 0);
+    if (planes_->rows().empty() || bytes > room) {
+      planes_.reset();
+      planes_suffice_ = false;
+    }
+  }
+
+  bool begin_planes(const Batch& batch) {
+    if (!planes_ || !planes_->suits(problem_, batch.count) || work_.lists.capacity < kPlaneRows)
+      return false;
+    if (searches_before_planes_ > 0 && --searches_before_planes_ > 0) return false;
+    if (!planes_->is_loaded()) planes_->load();
+    // A candidate costs a read of its row, and far more if that is on the host.
+    const bool uses =
+        planes_->begin(batch, shard_.has_all_values() || !shard_.has_all_codes() ? 0.1 : 0.002);
+    context_.report().details["rows_by_planes_in_last_batch"] = uses ? planes_->rows().size() : 0;
+    return uses;
+  }
+
+  void upload_rules(const Batch& batch) {
+    Rules& rules = work_.queries.rules = batch.rules;
+    const auto upload = [&](const Index*& values, Index count) {
+      auto copy = cuda::to_device(device_, std::span(values, count));
+      values = copy.data();
+      return copy;
+    };
+    listed_ = upload(rules.listed, rules.listed_count);
+    if (rules.labels == nullptr) return;
+    query_labels_ = upload(rules.query_labels, batch.count);
+    // A job's labels never change.
+    rules.first_labelled = shard_.rows().begin;
+    rules.labels += rules.first_labelled;
+    if (labels_.size() == 0) labels_ = upload(rules.labels, shard_.rows().size());
+    rules.labels = labels_.data();
+  }
+
   /// For each query: room for one tile, and for another rank's list.
   [[nodiscard]] Index least_capacity() const { return std::max<Index>(kTileRows, keep_); }
 
@@ -133,7 +208,7 @@ class CudaEngine final : public Engine {
   [[nodiscard]] Index most_rows(Index queries) const {
     const Index products = Index{1} << (shard_.screens() ? 46 : 38);
     return std::min(
-        round_up(ceil_div(products, queries * round_up(problem_.dims(), 32)), kTileRows),
+        round_up(ceil_div(products, queries * round_up(problem_.dims(), 32)), kPlaneRows),
         Index{1} << 30);
   }
 
@@ -150,7 +225,7 @@ class CudaEngine final : public Engine {
     work_.candidates = {device_, count * capacity};
     work_.counts = {device_, count};
     work_.kth_scores = {device_, count};
-    if (keep_ == 0 || shard_.lacks_values()) {
+    if (keep_ == 0 || shard_.lacks_values() || (planes_ && !shard_.has_all_values())) {
       work_.packed = {device_, count * capacity};
       work_.starts = {device_, count};
     }
@@ -166,7 +241,7 @@ class CudaEngine final : public Engine {
                      static_cast<int>(problem_.dims()),
                      static_cast<int>(count),
                      batch.stride,
-                     kNone,
+                     {},
                      work_.values.data(),
                      work_.squares.data()};
   }
@@ -174,7 +249,9 @@ class CudaEngine final : public Engine {
   void run_stages(const ReadyRows<T>& ready, StagePlanner& planner,
                   std::optional<Collector<Match>>& collector) {
     const bool needs_host = collector || ready.rows.values == nullptr;
-    for (std::deque<Stage> stages = planner.plan(ready.rows.count); !stages.empty();) {
+    for (std::deque<Stage> stages =
+             planner.plan(ready.rows.count / (ready.takes_planes ? kPlaneRows / kTileRows : 1));
+         !stages.empty();) {
       const auto count =
           static_cast<int>(std::min<Index>(std::ssize(stages), needs_host ? 1 : kMostStagesAtOnce));
       for (int number = 0; number < count; ++number) {
@@ -196,13 +273,16 @@ class CudaEngine final : public Engine {
 
   void enqueue(const ReadyRows<T>& ready, const Stage& stage) {
     const Lists& lists = work_.lists;
-    if (ready.codes != nullptr) {
+    if (ready.takes_planes) {
+      screen_planes(device_, planes_->from(ready.rows.first), lists, stage);
+    } else if (ready.codes != nullptr) {
       ready.codes->screen(ready.first_code, work_.codes, lists, stage);
     } else {
       scan(device_, ready.rows, work_.queries, lists, stage);
     }
     if (ready.rows.values != nullptr) {
-      rescore<T>(device_, {ready.rows.values, ready.rows.first}, work_.queries, lists, stage);
+      rescore<T>(device_, {ready.rows.values, ready.rows.first, ids_from(ready.rows.first)},
+                 work_.queries, lists, stage);
     } else {
       rescore_from_host(ready.rows.first, stage);
     }
@@ -219,8 +299,8 @@ class CudaEngine final : public Engine {
       const auto wanted = device_.download(work_.packed.data() + some.begin, some.size());
       const T* rows = shard_.gather(
           some.size(), [&](Index i) { return first_row + (wanted[i].row & UINT32_MAX); });
-      rescore<T>(device_, {rows, first_row, work_.starts.data(), some}, work_.queries, work_.lists,
-                 stage);
+      rescore<T>(device_, {rows, first_row, ids_from(first_row), work_.starts.data(), some},
+                 work_.queries, work_.lists, stage);
     });
     device_.upload<StageStatus>({&status, 1}, status_.data());
   }
@@ -286,6 +366,15 @@ class CudaEngine final : public Engine {
   Index first_bad_row_ = kNone;
   bool is_searching_ = false;
   Workspace work_;
+
+  std::optional<ResidentPlanes<T>> planes_;
+  /// Whether a single run has no use for anything else on the GPU.
+  bool planes_suffice_ = false;
+  int searches_before_planes_ = 0;
+  DeviceArray<Index> ids_;
+  DeviceArray<Index> listed_;
+  DeviceArray<Index> labels_;
+  DeviceArray<Index> query_labels_;
 };
 
 }  // namespace

@@ -131,9 +131,10 @@ __global__ void __launch_bounds__(kThreads)
     const double signed_score =
         signed_score_from_sums(kMetric, sums[0].sum, queries.squares[query], sums[0].square);
     const bool is_match = packed != 0 && signed_score >= lists.kth_scores[query] &&
-                          rows.first + row - query != queries.own_row;
+                          queries.rules.admits(query, rows.first + row);
     if (lane_in_row() == 0 && place == first + row_in_warp())
-      entry = {signed_score, is_match ? rows.first + row : kNone};
+      entry = {signed_score,
+               !is_match ? kNone : (rows.ids != nullptr ? rows.ids[row] : rows.first + row)};
   }
 }
 

@@ -19,14 +19,16 @@ struct CandidateRows {
   const T* values;
   /// The gallery row at the start of that run.
   Index first;
+  /// From that row on; null if a row's id is its number.
+  const Index* ids;
   /// From `pack_candidates`. `values` then has a row for each of the packed matches in `packed`,
   /// and only those are scored.
   const Index* starts = nullptr;
   Range packed{};
 };
 
-/// Gives the candidates their signed scores and gallery rows, and rejects those below the K-th
-/// score.
+/// Gives the candidates their signed scores and ids, and rejects those that the rules do not admit
+/// or that are below the K-th score.
 template <class T>
 void rescore(cuda::Device& device, const CandidateRows<T>& rows, const QueriesView& queries,
              const Lists& lists, const Stage& stage);

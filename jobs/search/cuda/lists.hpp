@@ -5,15 +5,13 @@
 #include <cstdint>
 
 #include "search/cuda/stages.hpp"
+#include "search/rules.hpp"
 #include "search/score.hpp"
 #include "shardrun/cuda/device.hpp"
 
 namespace shardrun::search {
 
-/// No row: an empty place in a list, or a candidate that was rejected.
-inline constexpr Index kNone = INT64_MAX;
-
-/// Once it is scored, a signed score and a gallery row. Until then, the low half of `row` counts
+/// Once it is scored, a signed score and an id. Until then, the low half of `row` counts
 /// from the start of the run of rows, and the high half is not 0 unless the place is empty.
 struct alignas(16) Entry {
   double signed_score;

@@ -20,6 +20,8 @@ struct ReadyRows {
   /// Null in a scan. The run's codes start at place `first_code`.
   const RowCodes* codes;
   Index first_code;
+  /// Whether the planes stand in for the codes.
+  bool takes_planes = false;
 };
 
 template <class T>
@@ -51,7 +53,7 @@ class DeviceShard {
       quantiser_ = fitted.over(quantiser_arrays_.data());
     }
     const auto rows_within = [&](Index row_bytes) {
-      const Index fit = std::max<Index>(budget, 0) / row_bytes / kTileRows * kTileRows;
+      const Index fit = std::max<Index>(budget, 0) / row_bytes / kPlaneRows * kPlaneRows;
       const Index count = std::min(fit, rows_.size());
       budget -= round_up(count, kTileRows) * row_bytes;
       return count;
@@ -97,7 +99,9 @@ class DeviceShard {
   [[nodiscard]] bool screens() const { return problem_.method != Method::Scan; }
   [[nodiscard]] Range rows() const { return rows_; }
   [[nodiscard]] Range uncoded_rows() const { return {coded_end_, rows_.end}; }
-  /// Whether some rows are on the GPU as codes alone.
+  [[nodiscard]] bool has_all_codes() const { return coded_end_ == rows_.end; }
+  [[nodiscard]] bool has_all_values() const { return stored_end_ == rows_.end; }
+  /// Whether some rows are on the GPU as int8 codes alone.
   [[nodiscard]] bool lacks_values() const { return stored_end_ < coded_end_; }
   [[nodiscard]] Index window_rows() const { return window_rows_; }
   [[nodiscard]] const Quantiser<T>& quantiser() const { return quantiser_; }
@@ -110,6 +114,12 @@ class DeviceShard {
     }
     const bool needs_window = wanted.begin >= (screens() ? coded_end_ : stored_end_);
     return {wanted.begin, needs_window ? std::min(end, wanted.begin + window_rows_) : end};
+  }
+
+  /// The start of `wanted` whose values are all on the GPU, or all on the host.
+  [[nodiscard]] RowsView<T> stored_run(Range wanted) const {
+    if (wanted.begin < stored_end_) wanted.end = std::min(wanted.end, stored_end_);
+    return {stored_values(wanted), nullptr, wanted.begin, wanted.size()};
   }
 
   /// Brings a clipped piece to the window, and codes it, as far as that is needed.

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "search/rules.hpp"
 #include "search/score.hpp"
 #ifdef __CUDACC__
 #include "cuda/quads.hpp"
@@ -26,8 +27,7 @@ struct QueriesView {
   int count;
   /// A multiple of 16; the gap between two queries holds zeros.
   Index stride;
-  /// Under `--self`, the gallery row of the first query; otherwise kNone.
-  Index own_row;
+  Rules rules;
   const double* values;
   const double* squares;
 };
