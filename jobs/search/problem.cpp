@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "search/cpu/kernels.hpp"
 #include "shardrun/select.hpp"
 
 namespace shardrun::search {
@@ -65,16 +66,21 @@ void load_batch(Context& context, const Problem& problem, const Array& queries, 
   context.parallel(rows, std::clamp<Index>(8 * kKiB / dims, 1, 512), context.resources().threads,
                    [&](Range piece, int /*worker*/) {
                      std::vector<double> scratch;
-                     for_pieces(piece, ceil_div(512, dims), [&](Range few) {
+                     for_pieces(piece, ceil_div(1024, batch.stride), [&](Range few) {
                        const double* values = queries.read(few, scratch).data();
-                       for (Index row = few.begin; row < few.end; ++row, values += dims) {
-                         double* padded = &batch.values[(row - rows.begin) * batch.stride];
-                         for (Index d = 0; d < dims; ++d) padded[d] = values[d];
-                         const double square = squared_length(padded, batch.stride);
+                       const Index first = few.begin - rows.begin;
+                       double* padded = &batch.values[first * batch.stride];
+                       for (Index i = 0; i < few.size(); ++i) {
+                         for (Index d = 0; d < dims; ++d)
+                           padded[i * batch.stride + d] = values[i * dims + d];
+                       }
+                       const auto squares = std::span(batch.squares).subspan(first, few.size());
+                       best_kernels<double>().squares(padded, batch.stride, squares);
+                       for (Index i = 0; i < few.size(); ++i) {
                          // A length in this range vouches for all the values.
-                         if (!(square > 1e-130 && square < 1e130))
-                           problem.check_rows(queries, row, std::span(values, dims));
-                         batch.squares[row - rows.begin] = square;
+                         if (!(squares[i] > 1e-130 && squares[i] < 1e130))
+                           problem.check_rows(queries, few.begin + i,
+                                              std::span(values + i * dims, dims));
                        }
                      });
                    });

@@ -28,29 +28,74 @@ HWY_INLINE double sum_of_lanes(FloatVector values) {
   return hn::GetLane(hn::SumOfLanes(Floats(), values));
 }
 
+/// Calls `take(row, first, second)` with the products of `kRows` rows and two vectors of columns.
+template <int kRows, class Take>
+HWY_INLINE void multiply_tile(const float* left, Index depth, const float* right, Index columns,
+                              const Take& take) {
+  FloatVector firsts[kRows];
+  FloatVector seconds[kRows];
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) firsts[i] = seconds[i] = hn::Zero(Floats());
+  for (Index k = 0; k < depth; ++k) {
+    const auto first = hn::LoadU(Floats(), right + k * columns);
+    const auto second = hn::LoadU(Floats(), right + k * columns + kStripRows);
+#pragma GCC unroll 6
+    for (int i = 0; i < kRows; ++i) {
+      const auto factor = hn::Set(Floats(), left[i * depth + k]);
+      firsts[i] = hn::MulAdd(factor, first, firsts[i]);
+      seconds[i] = hn::MulAdd(factor, second, seconds[i]);
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < kRows; ++i) take(i, firsts[i], seconds[i]);
+}
+
 template <int kRows>
 HWY_INLINE void gemm_rows(const float* left, Index depth, const float* right, Index columns,
                           float* out) {
   for (Index column = 0; column < columns; column += Index{2} * kStripRows) {
-    FloatVector firsts[kRows];
-    FloatVector seconds[kRows];
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) firsts[i] = seconds[i] = hn::Zero(Floats());
-    for (Index k = 0; k < depth; ++k) {
-      const auto first = hn::LoadU(Floats(), right + k * columns + column);
-      const auto second = hn::LoadU(Floats(), right + k * columns + column + kStripRows);
-#pragma GCC unroll 6
-      for (int i = 0; i < kRows; ++i) {
-        const auto factor = hn::Set(Floats(), left[i * depth + k]);
-        firsts[i] = hn::MulAdd(factor, first, firsts[i]);
-        seconds[i] = hn::MulAdd(factor, second, seconds[i]);
-      }
+    multiply_tile<kRows>(left, depth, right + column, columns,
+                         [&](int i, FloatVector first, FloatVector second) {
+                           hn::StoreU(first, Floats(), out + i * columns + column);
+                           hn::StoreU(second, Floats(), out + i * columns + column + kStripRows);
+                         });
+  }
+}
+
+/// In each lane, the two largest keys so far.
+struct LaneLeaders {
+  HWY_INLINE void add(FloatVector keys, Index at) {
+    row = hn::IfThenElse(hn::RebindMask(Words(), keys > best),
+                         hn::Set(Words(), static_cast<std::int32_t>(at)), row);
+    second = hn::Max(second, hn::Min(best, keys));
+    best = hn::Max(best, keys);
+  }
+  HWY_INLINE void store(Leaders& leaders, Index column) const {
+    hn::StoreU(best, Floats(), &leaders.best[column]);
+    hn::StoreU(second, Floats(), &leaders.second[column]);
+    hn::StoreU(row, Words(), &leaders.row[column]);
+  }
+
+  FloatVector best;
+  FloatVector second;
+  WordVector row;
+};
+
+inline void find_leaders(const float* left, Index rows, Index depth, const float* right,
+                         Leaders& leaders) {
+  const auto lowest = hn::Set(Floats(), -FLT_MAX);
+  for (Index column = 0; column < kGemmColumns; column += Index{2} * kStripRows) {
+    LaneLeaders firsts{lowest, lowest, hn::Zero(Words())};
+    LaneLeaders seconds = firsts;
+    for (Index row = 0; row < rows; row += kGemmRows) {
+      multiply_tile<kGemmRows>(left + row * depth, depth, right + column, kGemmColumns,
+                               [&](int i, FloatVector first, FloatVector second) {
+                                 firsts.add(first, row + i);
+                                 seconds.add(second, row + i);
+                               });
     }
-#pragma GCC unroll 6
-    for (int i = 0; i < kRows; ++i) {
-      hn::StoreU(firsts[i], Floats(), out + i * columns + column);
-      hn::StoreU(seconds[i], Floats(), out + i * columns + column + kStripRows);
-    }
+    firsts.store(leaders, column);
+    seconds.store(leaders, column + kStripRows);
   }
 }
 

@@ -280,6 +280,11 @@ class TargetKernels final : public Kernels<T> {
     gemm_floats(left, rows, depth, right, columns, out);
   }
 
+  void lead(const float* left, Index rows, Index depth, const float* right,
+            Leaders& leaders) const override {
+    find_leaders(left, rows, depth, right, leaders);
+  }
+
   Index near_best(std::span<const float> keys, Index keep, float margin,
                   std::int32_t* places) const override {
     return list_near_best(keys, keep, margin, places);

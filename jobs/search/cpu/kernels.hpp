@@ -86,6 +86,13 @@ struct Hits {
   Index count = 0;
 };
 
+/// For each column of a product: its two largest entries, and the row of the largest.
+struct Leaders {
+  std::array<float, kGemmColumns> best;
+  std::array<float, kGemmColumns> second;
+  std::array<std::int32_t, kGemmColumns> row;
+};
+
 template <class T>
 class Kernels {
  public:
@@ -131,6 +138,9 @@ class Kernels {
   /// [rows][depth] times [depth][columns].
   virtual void gemm(const float* left, Index rows, Index depth, const float* right, Index columns,
                     float* out) const = 0;
+  /// Of a `gemm` with a multiple of `kGemmRows` rows, and `kGemmColumns` columns.
+  virtual void lead(const float* left, Index rows, Index depth, const float* right,
+                    Leaders& leaders) const = 0;
   /// Lists and counts, among others, all `keys` within `margin` of the best `keep`, which is at
   /// most `kGemmColumns`.
   virtual Index near_best(std::span<const float> keys, Index keep, float margin,

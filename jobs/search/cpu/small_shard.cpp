@@ -3,6 +3,12 @@
 #include <atomic>
 
 namespace shardrun::search {
+namespace {
+
+/// Of the rows that are only padding.
+constexpr float kNoKey = -FLT_MAX / 2;
+
+}  // namespace
 
 template <class T>
 bool SmallShard<T>::suits(const Problem& problem, Range shard, const Batch& batch, Index memory,
@@ -12,7 +18,9 @@ bool SmallShard<T>::suits(const Problem& problem, Range shard, const Batch& batc
                          rules.labels != nullptr || rules.own_row != kNone;
   const Index values = shard.size() * (problem.dims() + 16);
   const Index bytes =
-      16 * values + threads * (kGemmRows + 8) * 4 * (shard.size() + problem.dims() + kGemmColumns);
+      16 * values + threads * 4 *
+                        (kGemmColumns * problem.dims() +
+                         (kGemmRows + 8) * (shard.size() + problem.dims() + kGemmColumns));
   return !has_rules && problem.keep && *problem.keep <= kGemmColumns / 2 && !shard.empty() &&
          batch.count >= 128 && values <= 96 * kKiB && bytes <= memory;
 }
@@ -43,12 +51,16 @@ SmallShard<T>::SmallShard(const Problem& problem, Range shard)
   double longest = 0x1p-400;
   for (Index i = 0; i < shard.size(); ++i) longest = std::max(longest, square_of(i));
   per_unit_ = std::ldexp(1, -std::ilogb(std::sqrt(longest)) - 1);
-  std::fill_n(&across_[dims_ * columns_], columns_, -FLT_MAX / 2);
+  std::fill_n(&across_[dims_ * columns_], columns_, kNoKey);
   for (Index i = 0; i < shard.size(); ++i) {
     for (Index d = 0; d < dims_; ++d)
       across_[d * columns_ + i] = static_cast<float>(coordinate(i, d));
     across_[dims_ * columns_ + i] =
         problem.metric == Metric::L2 ? static_cast<float>(-square_of(i) / 2) : 0;
+  }
+  for (Index i = 0; i < round_up(shard.size(), kGemmRows); ++i) {
+    for (Index d = 0; d <= dims_; ++d)
+      down_.push_back(i < shard.size() ? across_[d * columns_ + i] : (d < dims_ ? 0 : kNoKey));
   }
 }
 
@@ -77,6 +89,40 @@ float SmallShard<T>::place_query(const Batch& batch, Index query, float* p) cons
 }
 
 template <class T>
+Match SmallShard<T>::match_of(const Batch& batch, Index query, Index row) const {
+  double sum = 0;
+  kernels_.sums(problem_.metric, batch.query(query), &rows_[row * dims_], dims_, {&sum, 1},
+                nullptr);
+  return {query, signed_score_from_sums(problem_.metric, sum, batch.squares[query], squares_[row]),
+          ids_[row]};
+}
+
+template <class T>
+void SmallShard<T>::search_nearest(const Batch& batch, Range queries, std::span<Match> best) const {
+  const Index depth = dims_ + 1;
+  std::vector<float> p(depth);
+  std::vector<float> columns(depth * kGemmColumns);
+  std::array<float, kGemmColumns> margins{};
+  Leaders leaders{};
+  for_pieces(queries, kGemmColumns, [&](Range few) {
+    for (Index i = 0; i < few.size(); ++i) {
+      margins[i] = place_query(batch, few.begin + i, p.data());
+      for (Index d = 0; d < depth; ++d) columns[d * kGemmColumns + i] = p[d];
+    }
+    kernels_.lead(down_.data(), std::ssize(down_) / depth, depth, columns.data(), leaders);
+    for (Index i = 0; i < few.size(); ++i) {
+      const Index query = few.begin + i;
+      if (leaders.second[i] < leaders.best[i] - margins[i]) {
+        best[query] = std::min(match_of(batch, query, leaders.row[i]),
+                               Match{query, problem_.least_score, kNone});
+      } else {
+        search_some(batch, {query, query + 1}, best);
+      }
+    }
+  });
+}
+
+template <class T>
 Index SmallShard<T>::search_some(const Batch& batch, Range queries, std::span<Match> best) const {
   const Index keep = *problem_.keep;
   std::vector<float> p(kGemmRows * (dims_ + 1));
@@ -96,13 +142,7 @@ Index SmallShard<T>::search_some(const Batch& batch, Range queries, std::span<Ma
       std::ranges::fill(list, Match{query, problem_.least_score, kNone});
       for (const Index row : std::span(places).first(count)) {
         if (row >= shard_.size()) break;
-        double sum = 0;
-        kernels_.sums(problem_.metric, batch.query(query), &rows_[row * dims_], dims_, {&sum, 1},
-                      nullptr);
-        Match match{
-            query,
-            signed_score_from_sums(problem_.metric, sum, batch.squares[query], squares_[row]),
-            ids_[row]};
+        Match match = match_of(batch, query, row);
         for (Match& other : list) {
           if (match < other) std::swap(match, other);
         }
@@ -118,13 +158,17 @@ std::optional<std::vector<Match>> SmallShard<T>::search(Context& context,
                                                         const Batch& batch) const {
   constexpr Index kTried = 4 * kGemmRows;
   std::vector<Match> best(batch.count * *problem_.keep);
-  if (search_some(batch, {0, kTried}, best) >
-      kTried * (2 * *problem_.keep + shard_.size() / 16 + kGemmColumns))
+  const Index scored = search_some(batch, {0, kTried}, best);
+  if (scored > kTried * (2 * *problem_.keep + shard_.size() / 16 + kGemmColumns))
     return std::nullopt;
+  const bool has_clear_bests = *problem_.keep == 1 && scored <= kTried + 2;
   const int threads = context.resources().threads;
   context.parallel({kTried, batch.count},
-                   round_up(ceil_div(batch.count, Index{4} * threads), kGemmRows), threads,
-                   [&](Range queries, int /*worker*/) { search_some(batch, queries, best); });
+                   round_up(ceil_div(batch.count, Index{4} * threads), 3 * kGemmColumns), threads,
+                   [&](Range queries, int /*worker*/) {
+                     if (has_clear_bests) return search_nearest(batch, queries, best);
+                     search_some(batch, queries, best);
+                   });
   std::erase_if(best, [](const Match& match) { return match.row == kNone; });
   return best;
 }

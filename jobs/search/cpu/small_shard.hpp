@@ -23,6 +23,9 @@ class SmallShard {
  private:
   /// Fills the queries' places in `best`, and returns the pairs that it scored.
   Index search_some(const Batch& batch, Range queries, std::span<Match> best) const;
+  /// For one match each. Only a query with no clear best takes the longer way.
+  void search_nearest(const Batch& batch, Range queries, std::span<Match> best) const;
+  [[nodiscard]] Match match_of(const Batch& batch, Index query, Index row) const;
   /// Returns the margin of the query's keys.
   float place_query(const Batch& batch, Index query, float* p) const;
 
@@ -40,6 +43,8 @@ class SmallShard {
   double per_unit_ = 1;
   /// [dimension][row], and then the part of each row's key that needs no query.
   std::vector<float> across_;
+  /// The same as [row][dimension].
+  std::vector<float> down_;
 };
 
 extern template class SmallShard<float>;

@@ -187,36 +187,46 @@ class IndexWriter {
     const Problem problem = gallery.problem_of(Range{0, gallery.rows()});
     std::optional<FittedQuantiser<T>> fitted;
     if (manifest_.terms > 0) fitted.emplace(problem, numbers);
-    const Index step = round_up(ceil_div(kMiB / kBytes<T>, gallery.dims()), kPlaneRows);
     const Range all{manifest_.rows / kPlaneRows * kPlaneRows, gallery.rows()};
     if (gallery.rows() == manifest_.rows) return;
+    // Long writes of planes leave large pages in the file cache, which a search maps sooner.
+    const int threads = context_.resources().threads;
+    const Index bytes = std::min(16 * kMiB, context_.resources().host_memory / 8 / threads);
+    const Index tiles = std::min(ceil_div(bytes, files_.planes(1).length),
+                                 ceil_div(all.size(), kPlaneRows * threads));
     context_.begin_stage("index", static_cast<double>(all.size()));
-    context_.parallel(all, step, context_.resources().threads, [&](Range some, int /*worker*/) {
-      const Range added{std::max(some.begin, manifest_.rows), some.end};
-      std::vector<T> scratch;
-      const auto values = problem.gallery.read(added, scratch);
-      problem.check_rows(problem.gallery, added.begin, values);
-      put(files_.vectors(), added.begin, values);
-      std::vector<Index> ids;
-      for (Index row = added.begin; row < added.end; ++row) ids.push_back(problem.id_of(row));
-      put<Index>(files_.file("ids"), added.begin, ids);
-      if (fitted && some.size() >= kPlaneRows) put_planes(problem, fitted->quantiser(), some);
-      context_.advance(static_cast<double>(some.size()));
-    });
+    context_.parallel(all, std::max<Index>(tiles, 1) * kPlaneRows, threads,
+                      [&](Range run, int /*worker*/) {
+                        append_run<T>(problem, fitted ? &fitted->quantiser() : nullptr, run);
+                        context_.advance(static_cast<double>(run.size()));
+                      });
   }
 
+  /// `run` starts a tile, which may have some rows already.
   template <class T>
-  void put_planes(const Problem& problem, const Quantiser<T>& quantiser, Range rows) {
-    const Index count = rows.size() / kPlaneRows;
+  void append_run(const Problem& problem, const Quantiser<T>* quantiser, Range run) {
     std::array<std::vector<std::byte>, kPlaneBits.size()> levels;
-    PlaneTiles tiles{};
-    for (std::size_t level = 0; level < levels.size(); ++level) {
-      levels[level].resize(count * files_.planes(level).length);
-      tiles[level] = levels[level].data();
-    }
-    code_planes(problem, quantiser, {rows.begin, rows.begin + count * kPlaneRows}, tiles);
-    for (std::size_t level = 0; level < levels.size(); ++level)
-      put<std::byte>(files_.planes(level), rows.begin / kPlaneRows, levels[level]);
+    std::vector<T> scratch;
+    for_pieces(
+        run, round_up(ceil_div(kMiB / kBytes<T>, problem.dims()), kPlaneRows), [&](Range some) {
+          const Range added{std::max(some.begin, manifest_.rows), some.end};
+          const auto values = problem.gallery.read(added, scratch);
+          problem.check_rows(problem.gallery, added.begin, values);
+          put(files_.vectors(), added.begin, values);
+          std::vector<Index> ids;
+          for (Index row = added.begin; row < added.end; ++row) ids.push_back(problem.id_of(row));
+          put<Index>(files_.file("ids"), added.begin, ids);
+          if (quantiser == nullptr) return;
+          PlaneTiles tiles{};
+          for (std::size_t level = 0; level < levels.size(); ++level) {
+            const Index length = files_.planes(level).length;
+            levels[level].resize(run.size() / kPlaneRows * length);
+            tiles[level] = levels[level].data() + (some.begin - run.begin) / kPlaneRows * length;
+          }
+          code_planes(problem, *quantiser, {some.begin, some.end / kPlaneRows * kPlaneRows}, tiles);
+        });
+    for (std::size_t level = 0; level < levels.size() && !levels[level].empty(); ++level)
+      put<std::byte>(files_.planes(level), run.begin / kPlaneRows, levels[level]);
   }
 
   void append_names(const Gallery& gallery) {
