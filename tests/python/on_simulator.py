@@ -118,4 +118,25 @@ with tempfile.TemporaryDirectory() as folder:
         found = changed_index_results(folder)
     with sr.Session(backend="cpu"):
         assert_same(found, changed_index_results(folder))
+
+# The planes alone serve a gallery of twenty times the GPU's memory.
+gallery = np.random.default_rng(0).standard_normal((200_000, 256), np.float32)
+options = {"queries": gallery[[3, -1]] + 0.3, "metric": "cosine", "threshold": 0.9}
+with sr.Session(backend="cuda", memory=gallery.nbytes // 20):
+    found = sr.search(gallery, method="screen", **options)
+assert found.indices.tolist() == [3, 199_999]
+assert found.report["per_rank"][0]["details"]["rows_by_planes_in_last_batch"] == 200_000
+
+# They pass a row whose score is the threshold itself. Rows of signs leave the bound no slack.
+for metric in ("dot", "cosine", "l2"):
+    for gallery in (normal(640, 77), np.sign(normal(640, 256)), normal(640, 200) + 1000):
+        query = gallery[gallery.std(axis=1).argmax()] * np.float32(1.0001)
+        with tempfile.TemporaryDirectory() as folder:
+            with sr.Session(backend="cpu"):
+                sr.Index(gallery, metric).save(folder)
+                best = sr.search(index=folder, queries=query, top=1)
+            with sr.Session(backend="cuda"):
+                found = sr.search(index=folder, queries=query, threshold=best.scores[0, 0])
+        assert found.indices.tolist() == best.indices[0].tolist()
+        assert found.report["per_rank"][0]["details"]["rows_by_planes_in_last_batch"] == 640
 print("passed")

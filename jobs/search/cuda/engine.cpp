@@ -157,7 +157,7 @@ class CudaEngine final : public Engine {
     const Index bytes = planes_.emplace(context_, problem_, shard_.rows()).bytes();
     const Index codes = shard_.rows().size() * RowCodes::row_bytes(problem_.dims(), kWhole);
     const bool codes_fit = codes <= spare - 4 * share_;
-    if (!codes_fit && bytes <= spare - spare / 16) share_ = std::min(share_, (spare - bytes) / 4);
+    if (!codes_fit && bytes <= spare - spare / 32) share_ = std::min(share_, (spare - bytes) / 4);
     planes_suffice_ = problem_.planes && problem_.method == Method::Scan;
     if (codes_fit && !problem_.planes) searches_before_planes_ = kSearchesBeforePlanes;
     const Index room = spare - 4 * share_ - (codes_fit && !planes_suffice_ ? codes : 0);
