@@ -9,16 +9,17 @@ import tempfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+PACKAGES = ("numpy", "scipy", "matplotlib", "h5py", "pandas", "pyarrow", "sklearn", "shardrun")
 INTERPRETERS = {"python": [sys.executable, "-c"], "sh": ["bash", "-e", "-o", "pipefail", "-c"]}
 
 
 def main() -> int:
-    if not all(map(importlib.util.find_spec, ("numpy", "scipy", "matplotlib", "h5py", "shardrun"))):
+    if not all(map(importlib.util.find_spec, PACKAGES)):
         print("skipped: see tests/requirements.txt")
         return 77
     os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     count = 0
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
         blocks = re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text(), re.S | re.M)
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "examples").symlink_to(ROOT / "examples")
