@@ -1,10 +1,11 @@
 #include "cli/command_line.hpp"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cxxopts.hpp>
+#include <sstream>
+
 #include "io/formats.hpp"
 
 namespace shardrun::cli {
@@ -53,17 +54,13 @@ const std::vector<Option>& every_jobs_options() {
 }
 
 /// Values stay text here: cxxopts' own conversions accept "0,8" as 0.
-void declare(cxxopts::Options& parser, const std::string& group,
-             const std::vector<Option>& options) {
+void declare(cxxopts::Options& parser, const std::vector<Option>& options) {
   for (const Option& option : options) {
-    std::string help = option.help;
-    if (!option.fallback.empty()) help += fmt::format(" (default: {})", option.fallback);
-    if (option.required) help += " (required)";
     const std::string names = option.name == "help" ? "h,help" : option.name;
     if (option.kind == Kind::Flag) {
-      parser.add_options(group)(names, help);
+      parser.add_options()(names, "");
     } else {
-      parser.add_options(group)(names, help, cxxopts::value<std::string>(), option.value);
+      parser.add_options()(names, "", cxxopts::value<std::string>());
     }
   }
 }
@@ -92,10 +89,101 @@ Arguments given(const cxxopts::ParseResult& result, const std::vector<Option>& o
   return arguments;
 }
 
-std::string list_outputs(const JobSpec& spec) {
-  std::string text = spec.outputs.empty() ? "" : "\nOutputs:\n";
+constexpr std::size_t kHelpWidth = 80;
+
+/// Appends `pieces` to `line`, and goes on at `indent` after `ending` where they would not fit.
+std::string wrapped(std::string line, const Texts& pieces, std::size_t indent,
+                    std::string_view ending = "") {
+  std::string text;
+  std::string_view gap;
+  for (const std::string& piece : pieces) {
+    const std::size_t reserved = &piece == &pieces.back() ? 0 : ending.size();
+    if (!gap.empty() && line.size() + gap.size() + piece.size() + reserved > kHelpWidth) {
+      text += fmt::format("{}{}\n", line, ending);
+      line.assign(indent, ' ');
+      gap = "";
+    }
+    line.append(gap).append(piece);
+    gap = " ";
+  }
+  return text + line + "\n";
+}
+
+/// A term, and its description from `column` on. "(default:" stays with the word after it.
+std::string described(const std::string& term, const std::string& description, std::size_t column) {
+  Texts words;
+  std::istringstream stream(description);
+  for (std::string word; stream >> word;) {
+    if (!words.empty() && words.back() == "(default:") {
+      words.back() += " " + word;
+    } else {
+      words.push_back(word);
+    }
+  }
+  if (!term.empty() && term.size() + 2 > column)
+    return term + "\n" + wrapped(std::string(column, ' '), words, column);
+  return wrapped(fmt::format("{:{}}", term, column), words, column);
+}
+
+/// A command that can still be pasted: it breaks outside quotes, and not before an option's value.
+std::string example(std::string_view command, std::size_t indent) {
+  Texts pieces;
+  std::string word;
+  bool wants_value = false;
+  char quote = 0;
+  for (const char letter : std::string(command) + " ") {
+    if (quote != 0 || (letter != ' ' && letter != '\n')) {
+      word += letter;
+      if (letter == quote) {
+        quote = 0;
+      } else if (quote == 0 && (letter == '\'' || letter == '"')) {
+        quote = letter;
+      }
+      continue;
+    }
+    if (!word.empty() && word != "\\") {
+      const bool is_option = word.starts_with("--");
+      if (wants_value && !is_option) {
+        pieces.back() += " " + word;
+      } else {
+        pieces.push_back(word);
+      }
+      wants_value = is_option;
+    }
+    word.clear();
+  }
+  if (!word.empty()) pieces.push_back(word);
+  // Deeper than the list of options, which bash completion reads.
+  return wrapped(std::string(indent, ' '), pieces, indent + 6, " \\");
+}
+
+std::string list_options(std::string_view title, const std::vector<Option>& options) {
+  std::string text = options.empty() ? "" : fmt::format("\n{}:\n", title);
+  for (const Option& option : options) {
+    std::string term = (option.name == "help" ? "  -h, --" : "  --") + option.name;
+    if (option.kind != Kind::Flag) term += " " + option.value;
+    std::string help = option.help;
+    if (!option.fallback.empty()) help += fmt::format(" (default: {})", option.fallback);
+    if (option.required) help += " (required)";
+    text += described(term, help, 26);
+  }
+  return text;
+}
+
+std::string help_of(const Command& command, const std::vector<Option>& shared) {
+  const JobSpec& spec = *command.spec;
+  const bool is_job = command.tool == nullptr;
+  std::string usage = fmt::format("{} {} [options]", command.program, spec.name);
+  if (!is_job && spec.name == "slurm") usage += " [-- JOB [job options]]";
+  if (!is_job && spec.name == "scale") usage += " -- JOB [job options]";
+  std::string text = fmt::format("{}\nUsage:\n  {}\n", described("", spec.summary + ".", 0), usage);
+  text += list_options("Options", spec.options);
+  text += list_options(is_job ? "Options of every job" : "Other options", shared);
+  if (!spec.outputs.empty()) text += "\nOutputs:\n";
   for (const OutputSpec& output : spec.outputs)
-    text += fmt::format("  {:<12}{}\n", output.name, output.help);
+    text += described("  " + output.name, output.help, 14);
+  if (!spec.examples.empty()) text += "\nExamples:\n";
+  for (const std::string& line : spec.examples) text += example(line, 2);
   return text;
 }
 
@@ -109,13 +197,11 @@ std::string overview(const std::string& program, const std::vector<JobEntry>& jo
       "  {0} --version\n\n"
       "Tools:\n",
       program);
-  for (const Tool& tool : tools())
-    text += fmt::format("  {:<10}{}\n", tool.spec.name, tool.spec.summary);
+  for (const Tool& tool : tools()) text += described("  " + tool.spec.name, tool.spec.summary, 12);
   text += "\nJobs:\n";
   for (const JobEntry& entry : jobs) {
-    text += fmt::format("  {:<10}{}\n", entry.job.name, entry.job.summary);
-    if (!entry.job.examples.empty())
-      text += fmt::format("{:12}{}\n", "", entry.job.examples.front());
+    text += described("  " + entry.job.name, entry.job.summary, 12);
+    if (!entry.job.examples.empty()) text += example(entry.job.examples.front(), 14);
   }
   return text;
 }
@@ -127,17 +213,15 @@ void parse_options(std::span<const std::string> words, Command& command) {
   std::vector<const char*> own;
   for (const std::string& word : std::span(words.begin(), dashes)) own.push_back(word.c_str());
   const auto shared = is_job ? every_jobs_options() : common_options({"help"});
-  const char* shared_title = is_job ? "Every job's" : "Other";
   const JobSpec& spec = *command.spec;
-  cxxopts::Options parser(command.program + " " + spec.name, spec.summary + ".\n");
-  parser.set_width(100).allow_unrecognised_options();
-  declare(parser, spec.name, spec.options);
-  declare(parser, shared_title, shared);
+  cxxopts::Options parser(command.program + " " + spec.name);
+  parser.allow_unrecognised_options();
+  declare(parser, spec.options);
+  declare(parser, shared);
   try {
     const auto result = parser.parse(static_cast<int>(own.size()), own.data());
     if (result.count("help") > 0) {
-      command.text = fmt::format("{}{}\nExamples:\n  {}\n", parser.help({spec.name, shared_title}),
-                                 list_outputs(spec), fmt::join(spec.examples, "\n  "));
+      command.text = help_of(command, shared);
       return;
     }
     command.arguments = given(result, spec.options);

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "shardrun/job.hpp"
 
@@ -275,6 +276,33 @@ TEST_F(Command, HelpHasExamples) {
   EXPECT_THAT(ok("shardrun --help"), HasSubstr("shardrun search --gallery"));
   EXPECT_EQ(occurrences(ok("mpirun -n 2 shardrun search --help"), "Examples:"), 1);
   EXPECT_THAT(ok("shardrun generate search --help"), HasSubstr("--rows"));
+}
+
+TEST_F(Command, HelpFitsEightyColumns) {
+  std::vector<std::string> commands{"", "index", "doctor", "slurm", "scale"};
+  for (const JobEntry& entry : builtin_jobs())
+    commands.insert(commands.end(), {entry.job.name, "generate " + entry.job.name});
+  for (const std::string& command : commands) {
+    std::istringstream help(ok(fmt::format("shardrun {} --help", command)));
+    for (std::string line; std::getline(help, line);) EXPECT_LE(line.size(), 80) << line;
+  }
+}
+
+TEST_F(Command, WrappedExamplesAreTheSameCommands) {
+  for (const JobEntry& entry : builtin_jobs()) {
+    const std::string echoes = R"(shardrun() { printf '<%s>' "$@"; }; mpirun() { shardrun "$@"; })";
+    const std::string help = ok(fmt::format("shardrun {} --help", entry.job.name));
+    std::string declared;
+    for (const std::string& example : entry.job.examples) declared += example + "\n";
+    const std::string_view heading = "Examples:\n";
+    EXPECT_EQ(ok(echoes + "\n" + help.substr(help.find(heading) + heading.size())),
+              ok(fmt::format("{}\n{}", echoes, declared)));
+  }
+}
+
+TEST_F(Command, UsageShowsWhereTheJobGoes) {
+  EXPECT_THAT(ok("shardrun slurm --help"), HasSubstr("shardrun slurm [options] [-- JOB"));
+  EXPECT_THAT(ok("shardrun scale --help"), HasSubstr("shardrun scale [options] -- JOB"));
 }
 
 }  // namespace
