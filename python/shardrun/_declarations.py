@@ -23,6 +23,7 @@ _TYPES = {
 
 _STUB_HEAD = """# Made by: python -c "from shardrun._declarations import stub; print(stub())"
 from collections.abc import Iterable
+from os import PathLike
 from typing import Any, Literal
 
 from ._result import Result

@@ -109,7 +109,7 @@ class Index:
         return offsets - offsets[0], scores[places], ids[places]
 
     def pairs(self, threshold: float) -> tuple[Any, Any, Any]:
-        """Each pair of rows that reaches the threshold, once: the lower ids, the higher, the scores."""
+        """Each pair that reaches the threshold, once: the lower ids, the higher, the scores."""
         found = self._pairs(threshold)
         return found["first"], found["second"], found["scores"]
 

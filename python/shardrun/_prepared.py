@@ -8,7 +8,6 @@ import numpy as np
 from . import _core
 from ._session import Shard, current
 
-
 # The arrays, and the other options.
 _State = tuple[dict[str, Any], dict[str, Any]]
 
@@ -104,7 +103,7 @@ class Gaussian(_Prepared):
 
 
 class Tones(_Prepared):
-    """Sums of sinusoids at fixed times. `tol` is the error allowed, over the sum of the amplitudes."""
+    """Sums of sinusoids at fixed times. `tol` is the error over the sum of the amplitudes."""
 
     _job = "tones"
 

@@ -8,7 +8,7 @@ from ._session import current
 
 
 class Result:
-    """A job's outputs, as attributes and in the dict `outputs`. One that it did not make is None."""
+    """A job's outputs, as attributes and in the dict `outputs`. One not made is None."""
 
     def __init__(self, outputs: dict[str, Any], report: _core.Report | dict[str, Any]) -> None:
         self.outputs = outputs

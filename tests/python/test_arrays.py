@@ -21,7 +21,9 @@ def assert_reads_as(given, plain):
 
 
 @pytest.mark.parametrize("order", "<>")
-@pytest.mark.parametrize("kind", "f2 f4 f8 i1 i2 i4 i8 u1 u2 u4 u8 b1".split())
+@pytest.mark.parametrize(
+    "kind", ["f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1"]
+)
 def test_any_type_byte_order_and_strides(kind, order):
     stored = MATRIX.astype(order + kind)
     records = np.zeros(stored.shape, [("pad", "u1"), ("value", stored.dtype)])

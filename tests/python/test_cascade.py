@@ -1,4 +1,4 @@
-"""Every level of search's cascade gives the bits of a plain scan, on data that suits or defeats it."""
+"""Each level of search's cascade gives a plain scan's bits, on data that suits or defeats it."""
 
 import json
 

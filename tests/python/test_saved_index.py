@@ -1,7 +1,6 @@
 """A gallery that lasts and changes, against a plain model: a dict from ids to rows."""
 
 import json
-import os
 import pickle
 import shutil
 import subprocess
@@ -217,4 +216,4 @@ def test_bad_changes_leave_the_index_as_it_was():
     Path("mine.txt").write_text("not an index")
     with pytest.raises(ValueError, match="not part of an index"):
         index.save(".")
-    assert os.listdir() == ["mine.txt"]
+    assert list(Path().iterdir()) == [Path("mine.txt")]
