@@ -28,6 +28,7 @@ JOBS = {
     "tones-masks": tones.run_masks,
     "tones-shapes": tones.run_other_shapes,
     "gaussian": gaussian.run_targets,
+    "gaussian-fit": gaussian.run_fit,
     "gaussian-shapes": gaussian.run_other_shapes,
     "cholesky": cholesky.run,
     "limber": limber.run,

@@ -39,6 +39,31 @@ def compare(bench: Bench, rows: int, dims: int, count: int, dtype: str, target: 
         bench.compare_process("gaussian process", words, {"sklearn": [peers.__file__]})
 
 
+def compare_fit(bench: Bench, rows: int, dims: int, count: int, dtype: str, target: float) -> None:
+    rows = bench.size(rows)
+    label = f"gaussian --fit {rows:,} x {dims}, K = {count}, {dtype}"
+    if not bench.wants(label):
+        return
+    inputs = generate(bench, "gaussian", ["--rows", rows, "--dims", dims, "--components", count])
+    data = inputs["data"] = inputs["data"].astype(dtype)
+    ours = bench.run(["gaussian", *bench.options(inputs), "--fit", 1])
+    model = (inputs["means"], inputs["covariances"])
+
+    wide = data.astype(np.float64, copy=False)
+    wanted = peers.em_step(peers.mixture(*model, wide.dtype), wide)
+    tolerance = 1e-8 if dtype == "float64" else 1e-4
+    for name, values in wanted.items():
+        require(np.allclose(ours.outputs[name], values, rtol=0, atol=tolerance), f"{label}: {name}")
+
+    seconds = best_seconds(partial(peers.em_step, peers.mixture(*model, data.dtype), data))
+    bench.row(label, ours.seconds, {"sklearn": seconds}, target)
+
+
+def run_fit(bench: Bench) -> None:
+    for dtype in ("float32", "float64"):
+        compare_fit(bench, 200_000, 100, 10, dtype, 4)
+
+
 def run_targets(bench: Bench) -> None:
     for dtype in ("float32", "float64"):
         for rows, dims in ((500_000, 100), (200_000, 300), (100_000, 600)):

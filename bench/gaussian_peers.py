@@ -1,5 +1,7 @@
 """gaussian's peers. As a script, it is scikit-learn's whole process."""
 
+import copy
+
 import numpy as np
 from harness import Array
 from scipy.linalg import get_blas_funcs, solve_triangular
@@ -20,6 +22,19 @@ def mixture(means: Array, covariances: Array, dtype: np.dtype[np.generic]) -> Ga
     model.means_ = means.astype(dtype)
     model.precisions_cholesky_ = inverse_factors(covariances).transpose(0, 2, 1).astype(dtype)
     return model
+
+
+def em_step(start: GaussianMixture, data: Array) -> dict[str, Array]:
+    """The body of `fit`'s loop alone, without its initialisation and its last E step."""
+    model = copy.copy(start)
+    before, log_posteriors = model._e_step(data)
+    model._m_step(data, log_posteriors)
+    return {
+        "weights": model.weights_,
+        "means": model.means_,
+        "covariances": model.covariances_,
+        "history": np.array([before]),
+    }
 
 
 def blocked_trmm(data: Array, means: Array, inverses: Array) -> Array:

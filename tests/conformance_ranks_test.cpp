@@ -43,6 +43,14 @@ std::vector<Subject> subjects() {
        [](const Outputs& inputs) {
          return Arguments{{"gallery", inputs.read("gallery")}, {"queries", inputs.read("queries")}};
        }});
+  all.push_back(
+      {"gaussian", "_fit",
+       [](Arguments& sizes) { sizes = {{"rows", "3100"}, {"dims", "3"}, {"components", "2"}}; },
+       [](const Outputs& inputs) {
+         Arguments arguments = follow_up(find_job("gaussian").generator, inputs);
+         arguments.set("fit", "2");
+         return arguments;
+       }});
   all.push_back({"reduce", "_axis",
                  [](Arguments& sizes) { sizes = {{"rows", "1500"}, {"columns", "70"}}; },
                  [](const Outputs& inputs) {

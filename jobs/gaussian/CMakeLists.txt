@@ -1,3 +1,3 @@
 # Eigen's settings must stay its own.
-shardrun_add_job(gaussian FUSED cpu.cpp APART spectrum.cpp)
+shardrun_add_job(gaussian FUSED cpu.cpp fit_cpu.cpp APART spectrum.cpp)
 target_link_libraries(shardrun_job_gaussian PRIVATE Eigen3::Eigen)

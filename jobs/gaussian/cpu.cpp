@@ -269,6 +269,10 @@ class CpuEngine final : public Engine<Out> {
 
 }  // namespace
 
+Index cpu_scorer_bytes(const Problem& problem) {
+  return Scorer<double, double>::bytes(problem, blocks_of(problem, false).block_length);
+}
+
 std::unique_ptr<AnyEngine> make_cpu_engine(Context& context, const Problem& problem,
                                            const std::vector<Component>& components) {
   if (!problem.is_single)

@@ -7,6 +7,8 @@
 
 namespace shardrun::gaussian {
 
+inline constexpr const char* kAllOutputs = "loglik,posterior,logdensity,label";
+
 /// The label of a row with a distance that is not finite. The job works such a row out again.
 inline constexpr Index kUnsettled = -1;
 
@@ -66,6 +68,8 @@ class Engine : public AnyEngine {
   virtual void score(Range rows, const Results<Out>& out) = 0;
 };
 
+/// What each of the CPU engine's threads holds.
+Index cpu_scorer_bytes(const Problem& problem);
 std::unique_ptr<AnyEngine> make_cpu_engine(Context& context, const Problem& problem,
                                            const std::vector<Component>& components);
 AnyEngine* shardrun_gaussian_cuda_engine(Context& context, const Problem& problem,

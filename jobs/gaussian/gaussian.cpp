@@ -18,6 +18,7 @@
 #include <sstream>
 
 #include "gaussian/engine.hpp"
+#include "gaussian/fit.hpp"
 #include "shardrun/buffer.hpp"
 #include "shardrun/passes.hpp"
 
@@ -26,7 +27,6 @@ namespace {
 
 /// Between calls, a model keeps the buffers for its outputs only if they are this small.
 constexpr Index kKeptBufferBytes = 64 * kKiB;
-constexpr const char* kAllOutputs = "loglik,posterior,logdensity,label";
 
 std::set<std::string> names_in(const std::string& list) {
   std::set<std::string> names;
@@ -50,10 +50,7 @@ class Gaussian final : public Job {
     context.keep_memory(kKeptBufferBytes + (context.resources().gpu == nullptr ? model : 0));
     JobReport& job_report = context.report();
     job_report.method = problem_.is_diagonal ? "diagonal" : "triangular";
-    job_report.inputs = {fmt::format("data: {} rows of {} {} from {}", problem_.data.rows(), dims,
-                                     problem_.data.dtype().name(), problem_.data.name()),
-                         fmt::format("models: {}, of {} components each, from {}", problem_.models,
-                                     problem_.components, problem_.spreads.name())};
+    job_report.inputs = problem_.describe();
     make_engine_for_data();
   }
 
@@ -154,12 +151,7 @@ class Gaussian final : public Job {
       return;
     }
     const auto slack = [&](Index of) {
-      const Component& component = components_[model * count + of];
-      const double size = static_cast<double>(problem_.dims) + 2 * (component.peak - loglik[of]);
-      const double conditioning =
-          1e-14 * std::sqrt(component.typical_size * static_cast<double>(problem_.dims));
-      return ((problem_.is_single ? 2e-5 : 1e-10) + conditioning) *
-             (size + std::abs(component.peak));
+      return loglik_slack(problem_, components_[model * count + of], loglik[of]);
     };
     const Index at = model * blocks_.length + row;
     const auto expect = [&](const char* name, Index element, double wanted, double tolerance) {
@@ -311,7 +303,9 @@ JobSpec job_spec() {
       .name = "gaussian",
       .summary = "Densities and posteriors of many vectors under a few Gaussians",
       .examples = {"mpirun -n 2 shardrun gaussian --data x.npy --means m.npy --covariances c.npy "
-                   "--out scored"},
+                   "--out scored",
+                   "shardrun gaussian --data x.npy --means m.npy --covariances c.npy --fit 20 "
+                   "--out fitted"},
       .options =
           {
               per_call(read_on_gpu(required_array(
@@ -339,8 +333,17 @@ JobSpec job_spec() {
                    "exclude, the default, gives -inf off a singular covariance's support; ignore "
                    "projects onto it",
                .same_as_absent = "exclude"},
+              {.name = "fit",
+               .kind = Kind::Integer,
+               .value = "STEPS",
+               .help = "Take this many EM steps from the given model, and write the fitted one",
+               .least = 1,
+               .most = 1'000'000},
+              {"regularize", Kind::Real, "R", "What --fit adds to each variance (default: 1e-6)"},
           },
       .plan = [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
+        if (arguments.has("fit")) return plan_fit(context, arguments);
+        if (arguments.has("regularize")) refuse("--regularize goes with --fit");
         const Problem problem(arguments);
         const std::string outputs =
             arguments.has("outputs") ? arguments.get<std::string>("outputs") : kAllOutputs;
@@ -351,7 +354,12 @@ JobSpec job_spec() {
                   {"posterior", "Each component's share of a row, [N, K]"},
                   {"logdensity", "The mixture's log density, [N]"},
                   {"label", "The likeliest component, [N]"},
-                  {"ranks", "If singular covariances are allowed: their ranks, [K]"}}};
+                  {"ranks", "If singular covariances are allowed: their ranks, [K]"},
+                  {"weights", "Of a fit: the weights, [K]"},
+                  {"means", "Of a fit: the means, [K, D]"},
+                  {"covariances", "Of a fit: the covariances, in the shape that was given"},
+                  {"variances", "Of a fit: the variances, in the shape that was given"},
+                  {"history", "Of a fit: the mean log density before each step, [STEPS]"}}};
 }
 
 }  // namespace shardrun::gaussian

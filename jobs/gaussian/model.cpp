@@ -20,7 +20,15 @@ double pseudo_inverse_cut(DType dtype) {
   return precision * (precision < 1e-10 ? 1e6 : (precision < 1e-5 ? 1e3 : 4));
 }
 
+[[noreturn]] void refuse_collapsed(const Problem& problem, Index index) {
+  refuse(
+      "{} is singular, as its rows span too few dimensions; raise --regularize, or fit fewer "
+      "components",
+      cholesky::name_of_matrix(problem.spreads, index, problem.is_diagonal ? 1 : 2));
+}
+
 [[noreturn]] void refuse_indefinite(const Problem& problem, Index index) {
+  if (problem.is_fitted) refuse_collapsed(problem, index);
   refuse("{} {}, so it is no covariance; estimate it again",
          cholesky::name_of_matrix(problem.spreads, index, problem.is_diagonal ? 1 : 2),
          problem.is_diagonal ? "has a negative variance" : "is indefinite");
@@ -28,9 +36,10 @@ double pseudo_inverse_cut(DType dtype) {
 
 void require_allowed(const Problem& problem, Index index) {
   if (problem.allows_singular) return;
-  refuse("{} is singular at the precision of {}; add to its diagonal, or use --allow-singular",
+  if (problem.is_fitted) refuse_collapsed(problem, index);
+  refuse("{} is singular at the precision of {}; add to its diagonal{}",
          cholesky::name_of_matrix(problem.spreads, index, problem.is_diagonal ? 1 : 2),
-         problem.spreads.dtype().name());
+         problem.spreads.dtype().name(), problem.starts_fit ? "" : ", or use --allow-singular");
 }
 
 void set_peak(Component& component, Index rank, double log_determinant) {
@@ -276,6 +285,13 @@ bool is_off_support(const Problem& problem, const Component& component,
     if (std::abs(along) > slack) return true;
   }
   return false;
+}
+
+double loglik_slack(const Problem& problem, const Component& component, double loglik) {
+  const auto dims = static_cast<double>(problem.dims);
+  const double size = dims + 2 * (component.peak - loglik);
+  const double conditioning = 1e-14 * std::sqrt(component.typical_size * dims);
+  return ((problem.is_single ? 2e-5 : 1e-10) + conditioning) * (size + std::abs(component.peak));
 }
 
 long double plain_distance(const Component& component, std::span<const double> point) {

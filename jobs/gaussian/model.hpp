@@ -60,6 +60,9 @@ std::vector<Component> make_components(Context& context, const Problem& problem)
 bool is_off_support(const Problem& problem, const Component& component,
                     std::span<const double> point);
 
+/// How far an engine's `loglik` may be from this one, which is by the plain formula.
+double loglik_slack(const Problem& problem, const Component& component, double loglik);
+
 /// Mahalanobis², by the plain formula and with an exponent that cannot overflow.
 long double plain_distance(const Component& component, std::span<const double> point);
 

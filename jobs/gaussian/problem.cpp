@@ -38,6 +38,9 @@ void take_spreads(const Arguments& arguments, Problem& problem) {
                ? "--variances needs [K, D] or [T, K, D]"
                : "--covariances needs [K, D, D] or [T, K, D, D], with the components first");
   }
+  const bool repeats = problem.spreads.size() != given.size();
+  problem.is_tied = repeats && !problem.is_diagonal;
+  problem.is_spherical = repeats && problem.is_diagonal;
   problem.dims = shape.back();
   problem.components = outer > 0 ? shape[outer - 1] : 1;
   problem.has_model_axis = outer == 2;
@@ -70,8 +73,17 @@ void Problem::take_data(const Array& given) {
   data = given.reshaped({element_count(leading), dims});
 }
 
+std::vector<std::string> Problem::describe() const {
+  return {fmt::format("data: {} rows of {} {} from {}", data.rows(), dims, data.dtype().name(),
+                      data.name()),
+          fmt::format("models: {}, of {} components each, from {}", models, components,
+                      spreads.name())};
+}
+
 Problem::Problem(const Arguments& arguments)
-    : means(arguments.get<Array>("means")), allows_singular(arguments.flag("allow-singular")) {
+    : means(arguments.get<Array>("means")),
+      starts_fit(arguments.has("fit")),
+      allows_singular(arguments.flag("allow-singular")) {
   take_spreads(arguments, *this);
   if (arguments.has("off-support") && !allows_singular)
     refuse("--off-support goes with --allow-singular");

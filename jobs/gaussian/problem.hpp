@@ -26,6 +26,12 @@ struct Problem {
   Index models = 1;
   bool has_model_axis = false;
   bool is_diagonal = false;
+  /// Whether `spreads` repeats one covariance, or one variance for each component.
+  bool is_tied = false;
+  bool is_spherical = false;
+  /// Whether `--fit` starts from the model, and whether it has estimated it.
+  bool starts_fit = false;
+  bool is_fitted = false;
   bool allows_singular = false;
   bool ignores_off_support = false;
   bool is_single = false;
@@ -36,6 +42,8 @@ struct Problem {
   /// A prepared model has no data yet, and takes its default precision from the means.
   explicit Problem(const Arguments& arguments);
   void take_data(const Array& given);
+  /// For the report.
+  [[nodiscard]] std::vector<std::string> describe() const;
 
   [[nodiscard]] Index count() const { return models * components; }
   /// For one row, if each real number takes `bytes`.

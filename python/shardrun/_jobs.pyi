@@ -127,6 +127,11 @@ class GaussianResult(Result):
     logdensity: Any
     label: Any
     ranks: Any
+    weights: Any
+    means: Any
+    covariances: Any
+    variances: Any
+    history: Any
 
 def gaussian(
     data: object,
@@ -140,6 +145,8 @@ def gaussian(
     scale: object = None,
     allow_singular: bool = False,
     off_support: Literal["exclude", "ignore"] | None = None,
+    fit: int | None = None,
+    regularize: float | None = None,
 ) -> GaussianResult:
     """Densities and posteriors of many vectors under a few Gaussians.
 
@@ -155,6 +162,8 @@ def gaussian(
       allow_singular: Take a singular covariance's pseudo-inverse, and write ranks
       off_support: exclude, the default, gives -inf off a singular covariance's support;
         ignore projects onto it
+      fit: Take this many EM steps from the given model, and write the fitted one
+      regularize: What fit adds to each variance (default: 1e-6)
 
     Returns:
       loglik: Each component's log density, without its weight, [N, K]
@@ -162,6 +171,11 @@ def gaussian(
       logdensity: The mixture's log density, [N]
       label: The likeliest component, [N]
       ranks: If singular covariances are allowed: their ranks, [K]
+      weights: Of a fit: the weights, [K]
+      means: Of a fit: the means, [K, D]
+      covariances: Of a fit: the covariances, in the shape that was given
+      variances: Of a fit: the variances, in the shape that was given
+      history: Of a fit: the mean log density before each step, [STEPS]
     """
 
 class CholeskyResult(Result):
