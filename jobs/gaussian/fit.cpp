@@ -26,7 +26,7 @@ constexpr Index kMostFoldsInStep = 4;
 constexpr Index kBundleSize = 32;
 using Bundle = std::array<double, kBundleSize>;
 
-FitPlan plan_for(const Context& context, const Problem& problem, Index steps) {
+FitPlan plan_for(const Context& context, const Problem& problem, Index steps, double regularize) {
   // Long enough that joining the blocks' sums costs little beside making them.
   constexpr Index kRows = 1024;
   const MomentLayout layout{problem.dims, problem.components, problem.models, problem.is_diagonal};
@@ -46,8 +46,8 @@ FitPlan plan_for(const Context& context, const Problem& problem, Index steps) {
   const Index dims = problem.dims;
   const Index component_bytes = kBytes<Component> + 80 * dims +
                                 (problem.is_diagonal ? 0 : 16 * (Bands{dims}.size() + dims * dims));
-  return {layout, blocks, problem.count() * component_bytes + 32 * steps * problem.models,
-          fold_bytes};
+  return {layout, blocks, regularize,
+          problem.count() * component_bytes + 32 * steps * problem.models, fold_bytes};
 }
 
 class Fit final : public Job {
@@ -59,8 +59,7 @@ class Fit final : public Job {
         spreads_name_(given_.is_diagonal ? "variances" : "covariances"),
         spreads_shape_(arguments.get<Array>(spreads_name_).shape()),
         steps_(arguments.get<Index>("fit")),
-        regularize_(regularize),
-        plan_(plan_for(context, given_, steps_)) {
+        plan_(plan_for(context, given_, steps_, regularize)) {
     if (given_.data.rows() == 0) refuse("{} has no rows, and --fit needs some", given_.data.name());
     context.report().method = given_.is_diagonal ? "diagonal EM" : "triangular EM";
     context.report().inputs = given_.describe();
@@ -92,7 +91,7 @@ class Fit final : public Job {
       factorise(done());
       context_.begin_stage(fmt::format("step {} of {}", done() + 1, steps_), plan_.blocks);
       const std::vector<double> sums = sum_rows(centres);
-      const Moments moments{plan_.layout, sums, centres, regularize_};
+      const Moments moments{plan_.layout, sums, centres, plan_.regularize};
       if (++folds[0] < kMostFoldsInStep && moments.recentre()) return true;
       moments.estimate(given_, fitted);
       for (Index model = 0; model < given_.models; ++model)
@@ -233,7 +232,6 @@ class Fit final : public Job {
   const char* spreads_name_;
   Shape spreads_shape_;
   Index steps_;
-  double regularize_;
   FitPlan plan_;
   std::vector<Component> components_;
   /// The steps that led to `components_`.

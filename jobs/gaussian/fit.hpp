@@ -12,6 +12,8 @@ namespace shardrun::gaussian {
 struct FitPlan {
   MomentLayout layout;
   Blocks blocks;
+  /// What is added to each variance.
+  double regularize;
   /// What the host holds beside the engine: the model, and the fold's partial sums.
   Index model_bytes;
   Index fold_bytes;

@@ -12,8 +12,11 @@ namespace {
 template <class Stored, class Out>
 class MomentWorker {
  public:
-  explicit MomentWorker(const MomentLayout& layout)
-      : layout_(layout), pitch_(pitch_of(layout)), buffer_(buffer_size(layout)) {}
+  explicit MomentWorker(const FitPlan& plan)
+      : layout_(plan.layout),
+        regularize_(plan.regularize),
+        pitch_(pitch_of(layout_)),
+        buffer_(buffer_size(layout_)) {}
 
   /// With its copy of a block, for data that cannot be read in place.
   static Index bytes(const FitPlan& plan) {
@@ -39,6 +42,9 @@ class MomentWorker {
   static constexpr Index kDepth = 64;
   static constexpr Index kHeight = 6;
   static constexpr Index kWidest = 16;
+
+  /// The share of a component's mass, and of its least variance, that a triangle may leave out.
+  static constexpr double kNegligible = std::is_same_v<Out, float> ? 1e-6 : 1e-14;
 
   static Index height_of(const MomentLayout& layout) { return round_up(layout.dims + 1, kHeight); }
   /// Odd in cache lines, so that a tile's rows do not evict one another.
@@ -84,18 +90,47 @@ class MomentWorker {
     double* panel = buffer_.data();
     double* square = panel + kDepth * pitch_;
     std::fill_n(square, height_of(layout_) * pitch_, 0);
+    // Most rows belong to other components. Those left out have together so little mass, and so
+    // little scatter beside `regularize_`, that they cannot show in any direction.
+    double mass = 0;
+    for_weighted_rows(posteriors,
+                      [&](double posterior, const Stored* /*row*/) { mass += posterior; });
+    const double little = kNegligible * mass / static_cast<double>(loaded_.size());
     Index depth = 0;
     for_weighted_rows(posteriors, [&](double posterior, const Stored* row) {
-      const double root = std::sqrt(posterior);
       double* to = panel + depth * pitch_;
-#pragma omp simd
-      for (Index j = 0; j < dims; ++j) to[j] = root * (row[j] - centre[j]);
-      to[dims] = root;
+      const double scatter = weigh_row<kWidth>(row, centre, std::sqrt(posterior), to);
+      if (posterior < little && scatter < little * regularize_) return;
       if (++depth == kDepth) add_panel<kWidth>(panel, std::exchange(depth, 0), square);
     });
     if (depth > 0) add_panel<kWidth>(panel, depth, square);
     for (Index i = 0; i <= dims; ++i)
       std::copy_n(square + i * pitch_, i + 1, sums + layout_.square(i, 0));
+  }
+
+  /// Writes root·v, and returns the squared length of root·u.
+  template <int kWidth>
+  double weigh_row(const Stored* row, const double* centre, double root, double* to) const {
+    constexpr Index kLanes = kWidth / sizeof(double);
+    using V = Vector<double, kWidth>::Type;
+    using Raw = Vector<Stored, kLanes * sizeof(Stored)>::Type;
+    const Index dims = layout_.dims;
+    V squares{};
+    Index j = 0;
+    for (; j + kLanes <= dims; j += kLanes) {
+      const V terms = root * (__builtin_convertvector(load_vector<Raw>(row + j), V) -
+                              load_vector<V>(centre + j));
+      store_vector(terms, to + j);
+      squares += terms * terms;
+    }
+    double square = 0;
+    for (; j < dims; ++j) {
+      to[j] = root * (row[j] - centre[j]);
+      square += to[j] * to[j];
+    }
+    to[dims] = root;
+    for (Index lane = 0; lane < kLanes; ++lane) square += squares[lane];
+    return square;
   }
 
   template <int kWidth>
@@ -123,6 +158,7 @@ class MomentWorker {
   }
 
   MomentLayout layout_;
+  double regularize_;
   Index pitch_;
   Buffer<double> buffer_;
   std::vector<Stored> scratch_;
@@ -165,7 +201,7 @@ class CpuFitEngine final : public FitEngine {
     const Buffer<double> sums(ceil_div(most, length) * layout.size(), Contents::Any);
     std::vector<Worker> workers;
     workers.reserve(workers_);
-    for (int worker = 0; worker < workers_; ++worker) workers.emplace_back(layout);
+    for (int worker = 0; worker < workers_; ++worker) workers.emplace_back(plan_);
 
     for_pieces(rows, window_ * length, [&](Range window) {
       static_cast<Engine<Out>&>(*scorer_).score(
