@@ -23,7 +23,7 @@ add_rank_test(simulator.shared_gpu 2 cuda THROUGH ${on_simulator} FILTER "*AnyK:
   ENVIRONMENT PTXSIM_SMS=2)
 if(least_architecture LESS_EQUAL 75)
   add_rank_test(simulator.sm_75 1 cuda THROUGH ${on_simulator}
-    FILTER "Search.IsExactForAnyNumberOf*:*Empty*:*AtManySizes:Limber.M*:*EveryType*:*AnyNumberOfBins" ENVIRONMENT PTXSIM_ARCH=75 PTXSIM_SMS=3)
+    FILTER "Search.IsExactForAnyNumberOf*:*Empty*:*AtManySizes:*EdgesOfTiles:Limber.M*:*EveryType*:*AnyNumberOfBins" ENVIRONMENT PTXSIM_ARCH=75 PTXSIM_SMS=3)
 endif()
 
 add_test(NAME machine_code
