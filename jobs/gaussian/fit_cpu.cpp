@@ -1,5 +1,6 @@
 // The CPU backend of `--fit`. It scores a window of rows, and then each thread sums the moments of
 // one component over one block at a time.
+#include <bit>
 #include <numeric>
 
 #include "gaussian/fit.hpp"
@@ -183,9 +184,11 @@ class CpuFitEngine final : public FitEngine {
                            kFitPurpose);
     const Index spare = context.resources().memory / 4 * 3 - held;
     workers_ = context.workers_within(std::min(spare / 2, spare - block_bytes), worker_bytes);
-    // Few enough blocks that their rows are still in the cache when they are summed.
-    const Index wanted = std::max(4 * kMiB / (block_bytes + worker_bytes), Index{2} * workers_);
-    window_ = std::max<Index>(std::min((spare - workers_ * worker_bytes) / block_bytes, wanted), 1);
+    // One thread merges each window's subtrees, so a window is long, and a power of two of blocks.
+    const Index wanted = std::max(16 * kMiB / (block_bytes + worker_bytes), Index{4} * workers_);
+    const Index fitting = (spare - workers_ * worker_bytes) / block_bytes;
+    window_ =
+        static_cast<Index>(std::bit_floor<std::uint64_t>(std::clamp<Index>(fitting, 1, wanted)));
     scorer_ = make_cpu_engine(context, problem, components);
   }
 
