@@ -56,6 +56,8 @@ def main(source: Path, target: Path) -> None:
         joined.parent.mkdir(parents=True, exist_ok=True)
         joined.write_text("".join(f'#include "{entry["file"]}"  // NOLINT\n' for entry in entries))
         words = [word for word in entries[0]["command"].split(" ") if word not in GCC_ONLY_FLAGS]
+        # The jobs are joined too, and each has libraries of its own.
+        words += dict.fromkeys(re.findall(r"-isystem \S+", " ".join(e["command"] for e in entries)))
         flags = " ".join(cuda_flags(words, joined.parent) if joined.suffix == ".cu" else words)
         commands.append(entries[0] | {"command": f"{flags} -c {joined}", "file": str(joined)})
     target.write_text(json.dumps(commands))

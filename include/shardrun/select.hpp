@@ -10,7 +10,7 @@ namespace shardrun {
 
 template <class T>
 struct Selector {
-  using Emit = typename Collector<T>::Emit;
+  using Emit = Collector<T>::Emit;
 
   /// Collective: gives the root's `emit` all ranks' records in their `slice`s, in order. It may
   /// leave out what cannot beat `bounds`, which may be empty.

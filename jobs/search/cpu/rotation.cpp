@@ -57,7 +57,7 @@ bool Rotation<T>::is_worth_fitting(Index dims, double pairs) {
   const double cycles =
       kFloatProduct *
           static_cast<double>(dims * (kFittedRows + kPowerSteps * axes) * (dims + axes)) +
-      static_cast<double>(dims * (2 * kPowerSteps * axes * axes + 20 * kFittedRows));
+      static_cast<double>(dims * (2 * axes * axes * kPowerSteps + 20 * kFittedRows));
   return axes > 0 && dims <= 4 * kKiB && pairs * screening_cycles(dims) > 20 * cycles;
 }
 
@@ -186,6 +186,7 @@ Index Rotation<T>::best_length(const Batch& batch, const CodedQueries& coded,
   constexpr double kCodingMargin = 0.03;
   const Index lengths = length_ / kGemmColumns;
   std::vector<double> row_rests;
+  row_rests.reserve(sample_sizes_.size() * lengths);
   for (Index i = 0; i < std::ssize(sample_sizes_) * lengths; ++i)
     row_rests.push_back(rest_of(sample_sizes_[i / lengths].square, &sample_[i / lengths * length_],
                                 (i % lengths + 1) * kGemmColumns));

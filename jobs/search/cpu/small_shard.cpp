@@ -18,7 +18,7 @@ bool SmallShard<T>::suits(const Problem& problem, Range shard, const Batch& batc
                          rules.labels != nullptr || rules.own_row != kNone;
   const Index values = shard.size() * (problem.dims() + 16);
   const Index bytes =
-      16 * values + threads * 4 *
+      16 * values + Index{4} * threads *
                         (kGemmColumns * problem.dims() +
                          (kGemmRows + 8) * (shard.size() + problem.dims() + kGemmColumns));
   return !has_rules && problem.keep && *problem.keep <= kGemmColumns / 2 && !shard.empty() &&

@@ -170,7 +170,8 @@ class CudaEngine final : public Engine {
   bool begin_planes(const Batch& batch) {
     if (!planes_ || !planes_->suits(problem_, batch.count) || work_.lists.capacity < kPlaneRows)
       return false;
-    if (searches_before_planes_ > 0 && --searches_before_planes_ > 0) return false;
+    searches_before_planes_ = std::max(searches_before_planes_ - 1, 0);
+    if (searches_before_planes_ > 0) return false;
     if (!planes_->is_loaded()) planes_->load();
     // A candidate costs a read of its row, and far more if that is on the host.
     const bool uses =

@@ -28,7 +28,7 @@ class ResidentPlanes {
     return tile_count() * layout_.tile_bytes() +
            kMostQueries * (layout_.groups * PlaneQueries::kGroupBytes + kBytes<QueryBound>);
   }
-  [[nodiscard]] bool is_loaded() const { return sample_.size() > 0; }
+  [[nodiscard]] bool is_loaded() const { return !sample_.empty(); }
 
   void load() {
     const Index bytes = layout_.tile_bytes();
