@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import agents
+import beat
 import checkpoints
 import cholesky
 import columns
@@ -27,6 +28,8 @@ JOBS = {
     "tones": tones.run_targets,
     "tones-masks": tones.run_masks,
     "tones-shapes": tones.run_other_shapes,
+    "beat": beat.run_targets,
+    "beat-shapes": beat.run_other_shapes,
     "gaussian": gaussian.run_targets,
     "gaussian-shapes": gaussian.run_other_shapes,
     "cholesky": cholesky.run,
@@ -45,6 +48,7 @@ PEERS = (
     "faiss-cpu",
     "simsimd",
     "finufft",
+    "ducc0",
     "numba",
     "boost-histogram",
     "scipy",

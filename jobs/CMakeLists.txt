@@ -19,6 +19,6 @@ function(shardrun_add_job name)
   set_property(SOURCE ${job_APART} PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
 endfunction()
 
-foreach(job search tones gaussian cholesky agents bincount reduce filter limber)
+foreach(job search tones beat gaussian cholesky agents bincount reduce filter limber)
   add_subdirectory(${job})
 endforeach()

@@ -9,6 +9,7 @@ const std::vector<JobEntry>& builtin_jobs() {
   static const std::vector<JobEntry> jobs{
       {search::job_spec(), search::generator_spec()},
       {tones::job_spec(), tones::generator_spec()},
+      {beat::job_spec(), beat::generator_spec()},
       {gaussian::job_spec(), gaussian::generator_spec()},
       {cholesky::job_spec(), cholesky::generator_spec()},
       {agents::job_spec(), agents::generator_spec()},

@@ -8,6 +8,7 @@ namespace shardrun {
 // clang-format off
 namespace search { JobSpec job_spec(); JobSpec generator_spec(); }
 namespace tones { JobSpec job_spec(); JobSpec generator_spec(); }
+namespace beat { JobSpec job_spec(); JobSpec generator_spec(); }
 namespace gaussian { JobSpec job_spec(); JobSpec generator_spec(); }
 namespace cholesky { JobSpec job_spec(); JobSpec generator_spec(); }
 namespace agents { JobSpec job_spec(); JobSpec generator_spec(); }

@@ -151,8 +151,9 @@ TEST_P(Conformance, GivesTheSameBitsFromShardedArrays) {
   const CallResults found = session.call(entry.job, sharded).results;
 
   tolerance = team.max(tolerance);
-  const std::set<std::string> by_row{"signal", "loglik", "posterior", "logdensity", "label",
-                                     "factor", "logdet", "solution",  "theta",      "cl"};
+  const std::set<std::string> by_row{"signal", "loglik", "posterior", "logdensity",
+                                     "label",  "factor", "logdet",    "solution",
+                                     "theta",  "cl",     "beat"};
   ASSERT_EQ(found.arrays.size(), wanted.arrays.size());
   for (const auto& [name, whole] : wanted.arrays) {
     const Array array = found.read(name);

@@ -27,4 +27,8 @@ class Engine {
 std::unique_ptr<Engine> make_cpu_engine(Context& context);
 Engine* shardrun_tones_cuda_engine(Context& context);
 
+inline std::unique_ptr<Engine> make_engine_for(Context& context) {
+  return make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine), context);
+}
+
 }  // namespace shardrun::tones

@@ -1,5 +1,7 @@
 // Sample inputs: a radar's chirps, and the phase noise of a typical oscillator.
 
+#include "tones/generate.hpp"
+
 #include "registry.hpp"
 #include "shardrun/generator.hpp"
 #include "shardrun/random.hpp"
@@ -8,11 +10,12 @@
 namespace shardrun::tones {
 namespace {
 
-constexpr double kChirpPeriod = 100e-6;
 constexpr double kSamplePeriod = 0.1e-6;
 constexpr double kLongestJitter = 10e-6;
 
-NamedArrays make(const Arguments& arguments) {
+}  // namespace
+
+NamedArrays sample_inputs(const Arguments& arguments) {
   const Index chirps = arguments.get<Index>("chirps");
   const Index samples = arguments.get<Index>("samples");
   const Index seed = arguments.get<Index>("seed");
@@ -35,8 +38,6 @@ NamedArrays make(const Arguments& arguments) {
           {"times", formula_array<double>("", {chirps, samples}, time)}};
 }
 
-}  // namespace
-
 JobSpec generator_spec() {
   return array_generator(
       {.name = "generate tones",
@@ -50,7 +51,7 @@ JobSpec generator_spec() {
                     "jittered moves each chirp's start, and scattered every time", "grid"}},
        .follow_up = {"--freqs", "@freqs", "--amps", "@amps", "--phases", "@phases", "--times",
                      "@times"}},
-      make);
+      sample_inputs);
 }
 
 }  // namespace shardrun::tones

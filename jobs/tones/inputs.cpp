@@ -4,6 +4,7 @@
 
 #include "shardrun/blocks.hpp"
 #include "shardrun/error.hpp"
+#include "shardrun/passes.hpp"
 
 namespace shardrun::tones {
 
@@ -107,6 +108,37 @@ std::vector<std::string> Inputs::describe() const {
     lines.push_back(fmt::format("delays: {} {} target{}", targets, moves ? "moving" : "fixed",
                                 targets == 1 ? "" : "s"));
   return lines;
+}
+
+std::vector<std::string> Inputs::notes() const {
+  std::vector<std::string> lines;
+  if (times.dtype().kind == 'f' && times.dtype().fits_float()) {
+    lines.push_back(
+        fmt::format("the times are {}, and the signal is for those rounded values; radar phases "
+                    "need float64 times",
+                    times.dtype().name()));
+  }
+  if (!advice.empty()) lines.push_back(advice);
+  return lines;
+}
+
+Arguments without_tones(Arguments arguments) {
+  for (const char* name : {"freqs", "amps"}) arguments.set(name, Array::of<double>(name, {0}, {}));
+  return arguments;
+}
+
+double tolerance_of(const Arguments& arguments) {
+  constexpr double kFinest = 1e-14;
+  const double tolerance = arguments.get<double>("tol");
+  if (tolerance < kFinest)
+    refuse("--tol {} is beyond float64's reach; the least is {}", tolerance, kFinest);
+  return tolerance;
+}
+
+void write_tones(Context& context, const Inputs& inputs) {
+  write_copy(context, "freqs", inputs.freqs);
+  write_copy(context, "amps", inputs.amps.squeezed(1));
+  if (inputs.phases) write_copy(context, "phases", inputs.phases->squeezed(1));
 }
 
 }  // namespace shardrun::tones

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "shardrun/context.hpp"
 #include "shardrun/options.hpp"
 #include "tones/mask.hpp"
 
@@ -16,6 +17,8 @@ struct Inputs {
   /// One signal for each realisation and, unless the targets move, each of them.
   [[nodiscard]] Index signals() const { return realisations * (moves ? 1 : targets); }
   [[nodiscard]] std::vector<std::string> describe() const;
+  /// Warnings for the summary.
+  [[nodiscard]] std::vector<std::string> notes() const;
   void take_log_spaced(Index count) { take(mask_->log_spaced(count, seed_)); }
 
   /// [F]
@@ -47,5 +50,12 @@ struct Inputs {
   std::optional<Mask> mask_;
   Index seed_ = 0;
 };
+
+/// The same arguments, with an empty list of tones.
+Arguments without_tones(Arguments arguments);
+/// `--tol`. It refuses one that float64 cannot keep.
+double tolerance_of(const Arguments& arguments);
+/// Collective: writes the tones that were made from a mask.
+void write_tones(Context& context, const Inputs& inputs);
 
 }  // namespace shardrun::tones

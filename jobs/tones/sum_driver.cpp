@@ -54,7 +54,7 @@ Demands SumDriver::demands(const ToneSet& set) const {
           set.least_mean_frequency,
           set.greatest_mean_frequency,
           chunking_.grid_bytes,
-          context_.resources().threads,
+          planned_threads.value_or(context_.resources().threads),
           context_.resources().gpu != nullptr};
 }
 

@@ -11,6 +11,9 @@ namespace shardrun::tones {
 /// How much of each axis is held at once. The same on every rank.
 struct Chunking {
   Chunking(const Context& context, const Inputs& inputs, Index run_length);
+  /// One signal, in sizes that do not depend on the memory cap.
+  Chunking(Index most_times, Index most_tones, Index most_grid_bytes)
+      : times(most_times), tones(most_tones), signals(1), grid_bytes(most_grid_bytes) {}
 
   Index times;
   Index tones;
@@ -44,6 +47,8 @@ class SumDriver {
   [[nodiscard]] std::string methods() const;
 
   Usage usage{};
+  /// The threads to plan for, if not the context's.
+  std::optional<int> planned_threads;
 
  private:
   ToneSet& load(Range tones, Range signals);

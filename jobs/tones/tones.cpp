@@ -21,7 +21,6 @@
 namespace shardrun::tones {
 namespace {
 
-constexpr double kFinestTolerance = 1e-14;
 /// Seconds to send and add one value in one round of a merge.
 constexpr double kMergeSeconds = 2e-9;
 
@@ -36,37 +35,23 @@ enum class Split : std::uint8_t {
 };
 constexpr std::array<const char*, 3> kSplitNames{"tones", "times", "stretches"};
 
-Arguments without_tones(Arguments arguments) {
-  for (const char* name : {"freqs", "amps"}) arguments.set(name, Array::of<double>(name, {0}, {}));
-  return arguments;
-}
-
 class ToneJob final : public Job {
  public:
   ToneJob(Context& context, const Arguments& arguments)
       : context_(context),
         inputs_(context.resources().is_prepared ? without_tones(arguments) : arguments),
-        tolerance_(arguments.get<double>("tol")),
+        tolerance_(tolerance_of(arguments)),
         asked_split_(arguments.get<std::string>("split")) {
-    if (tolerance_ < kFinestTolerance) {
-      refuse("--tol {} is beyond float64's reach; the least is {}", tolerance_, kFinestTolerance);
-    }
     for (std::size_t i = 0; i < kMethodNames.size(); ++i) {
       if (arguments.get<std::string>("method") == kMethodNames[i]) method_ = static_cast<Method>(i);
     }
     context.report().inputs = inputs_.describe();
-    if (inputs_.times.dtype().kind == 'f' && inputs_.times.dtype().fits_float()) {
-      context.report().notes = {
-          fmt::format("the times are {}, and the signal is for those rounded values; radar phases "
-                      "need float64 times",
-                      inputs_.times.dtype().name())};
-    }
+    context.report().notes = inputs_.notes();
     run_length_ = guess_run_length(inputs_.times);
     // Its chunk of times, which is at most a thirtieth of the cap.
     context.keep_memory(
         std::min(inputs_.times.size() * kBytes<double>, context.resources().memory / 30));
-    if (!inputs_.advice.empty()) context.report().notes.push_back(inputs_.advice);
-    engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_tones_cuda_engine), context);
+    engine_ = make_engine_for(context);
   }
 
   void take(const Arguments& arguments) override {
@@ -123,7 +108,7 @@ class ToneJob final : public Job {
     };
     sweep(context_, "signal", time_blocks, step, merges() ? Sharing::Together : Sharing::Sharded);
     reach_ = reach[0];
-    if (inputs_.is_from_mask) write_tones();
+    if (inputs_.is_from_mask) write_tones(context_, inputs_);
 
     JobReport& job_report = context_.report();
     job_report.method = driver.methods();
@@ -406,12 +391,6 @@ class ToneJob final : public Job {
     const Index first = place * inputs_.times.size() + times.begin;
     merges() ? context_.write("signal", first, values)
              : write_together(context_, "signal", first, values);
-  }
-
-  void write_tones() {
-    write_copy(context_, "freqs", inputs_.freqs);
-    write_copy(context_, "amps", inputs_.amps.squeezed(1));
-    write_copy(context_, "phases", inputs_.phases->squeezed(1));
   }
 
   Context& context_;

@@ -11,7 +11,8 @@ namespace shardrun::python {
 namespace {
 
 using Code = nb::dlpack::dtype_code;
-constexpr std::array<std::pair<char, Code>, 5> kKinds{{{'f', Code::Float},
+constexpr std::array<std::pair<char, Code>, 6> kKinds{{{'f', Code::Float},
+                                                       {'c', Code::Complex},
                                                        {'i', Code::Int},
                                                        {'u', Code::UInt},
                                                        {'b', Code::Bool},
@@ -24,6 +25,7 @@ constexpr std::array<std::pair<char, Code>, 5> kKinds{{{'f', Code::Float},
 /// From a format of Python's struct module, such as "<f".
 char kind_of(const std::string& name, std::string_view format) {
   if (format.find_first_of("@=<>!^") == 0) format.remove_prefix(1);
+  if (format == "Zf" || format == "Zd") return 'c';
   for (const auto& [letters, kind] :
        {std::pair{"efdg", 'f'}, {"bhilqn", 'i'}, {"BHILQN", 'u'}, {"?", 'b'}}) {
     if (format.size() == 1 && std::string_view(letters).contains(format)) return kind;
@@ -107,7 +109,7 @@ nb::object to_python(const Array& array) {
                                                nb::device::cuda::value, layout->ordinal));
   }
   // DLPack has no long double, so that goes as bytes.
-  const bool is_long = bytes > 8;
+  const bool is_long = bytes > 8 && kind == 'f';
   if (is_long) {
     shape.push_back(bytes);
     dtype = nb::dtype<std::uint8_t>();
@@ -119,7 +121,7 @@ nb::object to_python(const Array& array) {
                                                     shape.data(), owner, nullptr, dtype));
   if (is_long) made = made.attr("view")("g").attr("squeeze")(-1);
   // It would otherwise be NumPy's longlong, which is not its int64.
-  if (bytes == 8 && kind != 'f') made = made.attr("view")(kind == 'i' ? "l" : "L");
+  if (bytes == 8 && (kind == 'i' || kind == 'u')) made = made.attr("view")(kind == 'i' ? "l" : "L");
   return array.shape().empty() ? nb::object(made[nb::tuple()]) : made;
 }
 

@@ -116,7 +116,7 @@ def _library_of(value: object) -> str:
 
 def _capsule(name: str, value: Any) -> object:
     if _library_of(value) == "torch":
-        value = value.detach().resolve_neg()
+        value = value.detach().resolve_conj().resolve_neg()
     memory = value.__dlpack_device__()[0]
     if memory in _ON_HOST:
         return value.__dlpack__()

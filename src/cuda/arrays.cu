@@ -64,6 +64,10 @@ __global__ void gather_elements_kernel(const __grid_constant__ Gathering work) {
   std::byte* to = work.to + i * bytes;
   if (work.wanted.kind == 'f' && bytes >= 4)
     return bytes == 4 ? convert<float>(at, work.stored, to) : convert<double>(at, work.stored, to);
+  if (bytes == sizeof(double2)) {
+    *reinterpret_cast<double2*>(to) = load<double2>(at);
+    return;
+  }
   // The rest keep their bits, or are integers that widen.
   const DType stored = bytes == work.stored.bytes && work.wanted.kind == work.stored.kind
                            ? DType{'u', bytes}

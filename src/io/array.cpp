@@ -25,6 +25,7 @@ std::string format_shape(const Shape& shape) {
 
 std::string DType::name() const {
   if (kind == 'b') return "bool";
+  if (kind == 'c') return fmt::format("complex{}", 8 * bytes);
   const char* integer = kind == 'u' ? "uint" : "int";
   return fmt::format("{}{}", kind == 'f' ? "float" : integer, 8 * bytes);
 }

@@ -1,7 +1,10 @@
 #include "shardrun/outputs.hpp"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
+#include "io/complex.hpp"
 #include "shardrun/error.hpp"
 
 namespace shardrun {
@@ -62,11 +65,17 @@ void tabulate(const std::string& name, const Array& array, Table& table) {
   const Index width = is_column ? 1 : array.shape().back();
   std::vector<std::string> columns(width, name);
   for (Index i = 0; i < width && !is_column; ++i) columns[i] += fmt::format("_{}", i);
+  Array reals = array;
+  if (is_complex(array.dtype())) {
+    reals = as_pairs(array);
+    for (const std::string& column : std::exchange(columns, {}))
+      columns.append_range(std::array{column + "_real", column + "_imag"});
+  }
   table.header(columns);
   std::vector<Table::Cell> cells;
-  for (Index first = 0; first < array.size(); first += width) {
+  for (Index first = 0; first < reals.size(); first += std::ssize(columns)) {
     cells.clear();
-    append_cells(array, {first, first + width}, cells);
+    append_cells(reals, {first, first + std::ssize(columns)}, cells);
     if (!table.row(cells)) return;
   }
 }

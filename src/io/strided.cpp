@@ -5,6 +5,7 @@
 #include <cstring>
 #include <tuple>
 
+#include "io/complex.hpp"
 #include "io/half.hpp"
 #include "shardrun/error.hpp"
 
@@ -41,6 +42,7 @@ T load(const std::byte* at) {
 }  // namespace
 
 bool is_supported(DType dtype) {
+  if (is_complex(dtype)) return dtype.bytes == 8 || dtype.bytes == 16;
   return with_stored_type(dtype, [](auto /*type*/) {});
 }
 
@@ -182,6 +184,15 @@ void StridedSource::convert(Index first, std::span<T> out) const {
 }
 
 void StridedSource::copy(Range elements, Destination destination) const {
+  if (is_complex(layout_.dtype)) {
+    if (!std::holds_alternative<std::span<std::byte>>(destination)) refuse_complex("an array");
+    Layout parts = layout_;
+    parts.dtype = {'f', layout_.dtype.bytes / 2};
+    parts.shape.push_back(2);
+    parts.strides.push_back(parts.dtype.bytes);
+    return StridedSource(data_, parts, nullptr)
+        .copy({2 * elements.begin, 2 * elements.end}, destination);
+  }
   with_stored_type(layout_.dtype, [&]<class Stored>(Stored /*type*/) {
     const auto fill = [&](auto out) {
       layout_.swapped ? convert<Stored, true>(elements.begin, out)

@@ -1,5 +1,6 @@
 #include "runtime/gpu_arrays.hpp"
 
+#include "io/complex.hpp"
 #include "io/strided.hpp"
 #include "runtime/gpu_module.hpp"
 #include "shardrun/buffer.hpp"
@@ -67,7 +68,7 @@ const GpuLayout* gpu_layout_of(const Array& array) {
 
 Array Array::on_gpu(std::string name, GpuLayout layout, std::shared_ptr<const void> owner) {
   const DType dtype = layout.dtype == kBfloat16 ? kDType<float> : layout.dtype;
-  if (!is_supported(dtype) || dtype.bytes > 8)
+  if (!is_supported(dtype) || (dtype.bytes > 8 && !is_complex(dtype)))
     refuse("{}: {} is not a supported type on a GPU", name, dtype.name());
   if (layout.strides.size() != layout.shape.size() || layout.shape.size() > GpuLayout::kMostAxes) {
     refuse("{} is {}; on a GPU it needs a stride for each axis, and {} axes at most", name,

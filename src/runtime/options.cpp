@@ -4,6 +4,7 @@
 #include <cctype>
 #include <cmath>
 
+#include "io/complex.hpp"
 #include "io/formats.hpp"
 #include "io/text.hpp"
 #include "shardrun/error.hpp"
@@ -169,6 +170,11 @@ Arguments Arguments::resolve(const std::vector<Option>& options, int threads) co
     resolved.set(option.name, std::move(value));
     if (!has(option.name) || is_default(option.name)) resolved.defaults_.insert(option.name);
   }
+  for_each_array(resolved, [&](const std::string& name, const Array& array) {
+    if (is_complex(array.dtype()) &&
+        std::ranges::find(options, name, &Option::name)->value != kRealOrComplex)
+      refuse_complex(array.name());
+  });
   return resolved;
 }
 

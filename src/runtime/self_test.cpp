@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "io/complex.hpp"
+
 namespace shardrun {
 
 Arguments small_sizes(const JobSpec& generator) {
@@ -43,6 +45,7 @@ std::optional<std::string> first_difference(const Array& one, const Array& other
     return fmt::format("{} {} against {} {}", one.dtype().name(), format_shape(one.shape()),
                        other.dtype().name(), format_shape(other.shape()));
   }
+  if (is_complex(one.dtype())) return first_difference(as_pairs(one), as_pairs(other), tolerance);
   std::vector<std::byte> left_scratch;
   std::vector<std::byte> right_scratch;
   const Index width = one.dtype().bytes;

@@ -51,12 +51,11 @@ TEST(SharedFiles, EveryWriterFollowsTheRule) {
   constexpr const char* kNfs = "0x6969";
   constexpr const char* kLustre = "0x0BD00BD0";
   const Folder folder;
-  std::map<std::string, std::string> sizes{{"search", "--rows 999"},
-                                           {"tones", "--chirps 9"},
-                                           {"gaussian", "--rows 9999 --dims 3"},
-                                           {"cholesky", "--matrices 99"},
-                                           {"agents", "--agents 999"},
-                                           {"limber", "--cosmologies 3"}};
+  std::map<std::string, std::string> sizes{
+      {"search", "--rows 999"},      {"tones", "--chirps 9"},
+      {"beat", "--chirps 9"},        {"gaussian", "--rows 9999 --dims 3"},
+      {"cholesky", "--matrices 99"}, {"agents", "--agents 999"},
+      {"limber", "--cosmologies 3"}};
   std::size_t most_on_lustre = 0;
   for (const JobEntry& entry : builtin_jobs()) {
     const std::string generate =

@@ -18,6 +18,7 @@ world = MPI.COMM_WORLD
 SHARDED = {
     "search": ("gallery", ""),
     "tones": ("times", "signal"),
+    "beat": ("delays", ""),
     "gaussian": ("data", "loglik posterior logdensity label"),
     "cholesky": ("matrices", "factor logdet solution"),
     "agents": ("theta", "theta"),

@@ -13,6 +13,11 @@ HERE = Path(__file__).parent
 SAMPLES = {
     "search": ({"rows": 900, "dims": 12, "queries": 7}, "gallery queries", {"top": 4}),
     "tones": ({"tones": 60, "chirps": 10, "samples": 50}, "freqs amps phases times", {}),
+    "beat": (
+        {"targets": 11, "tones": 60, "chirps": 5, "samples": 20},
+        "freqs amps phases times delays gains",
+        {"carrier": 77e9, "slope": 1e13},
+    ),
     "gaussian": ({"rows": 300, "dims": 5, "components": 3}, "data means covariances", {}),
     "cholesky": ({"matrices": 20, "dims": 4}, "matrices rhs", {}),
     "agents": ({"agents": 90}, "theta confidence always", {"steps": 2, "first_step": 3}),

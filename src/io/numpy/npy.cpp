@@ -59,7 +59,6 @@ struct Header {
     const std::string_view code = take_until(rest, quote);
     if (code.size() < 2) damaged();
     if (code[1] == 'O') refuse("{} holds pickled objects; save an array of numbers", path);
-    if (code[1] == 'c') refuse("{} holds complex numbers; save a real array", path);
     DType dtype{code[1], 0};
     std::from_chars(code.begin() + 2, code.end(), dtype.bytes);
     if (!is_supported(dtype)) {

@@ -1,0 +1,1 @@
+shardrun_add_job(beat FUSED cpu.cpp)
