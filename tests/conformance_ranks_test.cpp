@@ -37,6 +37,9 @@ const std::vector<JobEntry>& all_jobs() {
 std::vector<Subject> subjects() {
   std::vector<Subject> all;
   for (const JobEntry& entry : all_jobs()) all.push_back({entry.job.name});
+  std::ranges::find(all, "beat", &Subject::job)->resize = [](Arguments& sizes) {
+    sizes = {{"tones", "40"}, {"chirps", "3"}, {"samples", "32"}};
+  };
   all.push_back(
       {"search", "_top",
        [](Arguments& sizes) { sizes = {{"rows", "700"}, {"dims", "16"}, {"queries", "900"}}; },

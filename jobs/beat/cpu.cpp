@@ -54,27 +54,20 @@ class Strip {
   }
 
   void add_block(const Targets& targets, Range block) {
-    alignas(64) double real[kStrip] = {};
-    alignas(64) double imaginary[kStrip] = {};
-    alignas(64) double turns[kStrip];
-    const Index half = length_ / 2;
+    Lanes real[kStrip / kLanes] = {};
+    Lanes imaginary[kStrip / kLanes] = {};
+    Lanes turns[kStrip / kLanes];
     for (Index target = block.begin; target < block.end; ++target) {
       find_turns(targets, target, turns);
       const double size = targets.gains[target].size;
-#pragma omp simd
-      for (Index i = 0; i < half; ++i) {
-        double sums[] = {real[i], imaginary[i], real[half + i], imaginary[half + i]};
-        add_phasor(size, turns[i], sums[0], sums[1]);
-        add_phasor(size, turns[half + i], sums[2], sums[3]);
-        real[i] = sums[0];
-        imaginary[i] = sums[1];
-        real[half + i] = sums[2];
-        imaginary[half + i] = sums[3];
-      }
+      for (Index i = 0; i < length_ / kLanes; i += kAbreast)
+        add_phasors<kAbreast>(size, turns + i, real + i, imaginary + i);
     }
-    for (Index i = 0; i < length_; ++i) {
-      units[2 * i] += static_cast<Index>(real[i]);
-      units[2 * i + 1] += static_cast<Index>(imaginary[i]);
+    for (Index i = 0; i < length_ / kLanes; ++i) {
+      for (Index lane = 0; lane < kLanes; ++lane) {
+        units[2 * (i * kLanes + lane)] += static_cast<Index>(real[i][lane]);
+        units[2 * (i * kLanes + lane) + 1] += static_cast<Index>(imaginary[i][lane]);
+      }
     }
   }
 
@@ -85,7 +78,7 @@ class Strip {
   static_assert(kAbreast * kLanes <= kSlack);
   using Lanes = Vector<double, kVectorBytes>::Type;
 
-  void find_turns(const Targets& targets, Index target, double* turns) const {
+  void find_turns(const Targets& targets, Index target, Lanes* turns) const {
     const Taps taps(chirps_, targets, target, row_);
     const Ramp ramp =
         chirps_.ramp(targets.delays[target * chirps_.rows + row_], targets.gains[target]);
@@ -105,8 +98,7 @@ class Strip {
 #pragma GCC unroll 4
       for (Index i = 0; i < kAbreast; ++i) {
         Window::load(loaded, since_[at + i * kLanes]);
-        const Lanes sum = ramp.rate * loaded + ramp.start + noise[i];
-        std::memcpy(turns + at + i * kLanes, &sum, sizeof(sum));
+        turns[at / kLanes + i] = ramp.rate * loaded + ramp.start + noise[i];
       }
     }
   }

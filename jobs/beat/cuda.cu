@@ -62,8 +62,8 @@ __global__ void __launch_bounds__(kThreads)
       double noise = sent;
       for (int tap = 0; tap < chirps.taps; ++tap)
         noise = fma(-taps[i][tap].weight, __ldg(taps[i][tap].run + column), noise);
-      add_phasor(targets.gains[first + i].size, fma(ramps[i].rate, since, ramps[i].start) + noise,
-                 real, imaginary);
+      const double turns = fma(ramps[i].rate, since, ramps[i].start) + noise;
+      add_phasors<1>(targets.gains[first + i].size, &turns, &real, &imaginary);
     }
     real_units += static_cast<Index>(real);
     imaginary_units += static_cast<Index>(imaginary);

@@ -90,12 +90,43 @@ struct Chirps {
   }
 };
 
-/// Adds `size` × exp(2πi × `turns`).
-SHARDRUN_INLINE void add_phasor(double size, double turns, double& real, double& imaginary) {
-  const double rest = turns - nearest(turns);
-  const double beyond = 0.25 - std::fabs(rest);
-  real += size * tones::small_sine(beyond);
-  imaginary += size * tones::small_sine(std::copysign(0.25 - std::fabs(beyond), rest));
+/// Adds `size` × exp(2πi × `turns`) for `kCount` values or SIMD vectors. They go through each step
+/// together, to fill the wait for its result.
+template <int kCount, class Value>
+SHARDRUN_INLINE void add_phasors(double size, const Value* turns, Value* real, Value* imaginary) {
+  // Chebyshev's economisation of the series, for a quarter turn either way, to 1e-16.
+  constexpr double kSine[] = {-0.6909330342703184, 3.8169967608105932, -15.094471554054136,
+                              42.05868830240238,   -76.70585964739314, 81.60524927502529,
+                              -41.34170224039508,  6.28318530717958};
+  constexpr double kCosine[] = {0.27194674558121545, -1.7132186347396439, 7.90346251484126,
+                                -26.426254067893844, 60.24464131319568,   -85.45681720598118,
+                                64.93939402266396,   -19.739208802178705, 1.0};
+  constexpr double kToWhole = kShifter<double>;
+  constexpr double kToHalves = kShifter<double> / 2;
+  Value rest[kCount];
+  Value signed_size[kCount];
+  Value square[kCount];
+  Value sine[kCount];
+  Value cosine[kCount];
+  for (int i = 0; i < kCount; ++i) {
+    const Value within = turns[i] - ((turns[i] + kToWhole) - kToWhole);
+    const Value half = (within + kToHalves) - kToHalves;
+    rest[i] = within - half;
+    signed_size[i] = size - 8 * size * (half * half);
+    square[i] = rest[i] * rest[i];
+    sine[i] = Value{} + kSine[0];
+    cosine[i] = kCosine[0] * square[i] + kCosine[1];
+  }
+  for (int term = 1; term < 8; ++term) {
+    for (int i = 0; i < kCount; ++i) {
+      sine[i] = sine[i] * square[i] + kSine[term];
+      cosine[i] = cosine[i] * square[i] + kCosine[term + 1];
+    }
+  }
+  for (int i = 0; i < kCount; ++i) {
+    real[i] += signed_size[i] * cosine[i];
+    imaginary[i] += signed_size[i] * rest[i] * sine[i];
+  }
 }
 
 }  // namespace shardrun::beat

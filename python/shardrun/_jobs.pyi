@@ -9,6 +9,8 @@ __all__ = [
     "SearchResult",
     "tones",
     "TonesResult",
+    "beat",
+    "BeatResult",
     "gaussian",
     "GaussianResult",
     "cholesky",
@@ -116,6 +118,52 @@ def tones(
 
     Returns:
       signal: In the times' shape, after an axis of realisations and one of targets, if any
+      freqs: With a mask: the tones' frequencies
+      amps: With a mask: their amplitudes
+      phases: With a mask: their phases
+    """
+
+class BeatResult(Result):
+    beat: Any
+    freqs: Any
+    amps: Any
+    phases: Any
+
+def beat(
+    times: object,
+    delays: object,
+    *,
+    gains: object = None,
+    carrier: float,
+    slope: float,
+    freqs: object = None,
+    amps: object = None,
+    phases: object = None,
+    mask: object = None,
+    count: int | None = None,
+    seed: int | None = None,
+    tol: float = 1e-08,
+    split: Literal["auto", "targets", "times"] = "auto",
+) -> BeatResult:
+    """An FMCW radar's beat signal from many targets, with phase noise.
+
+    Args:
+      times: In seconds, with a row for each chirp: [R,C]
+      delays: Round trips in seconds: [T], or [T,R] if targets move
+      gains: Real or complex, [T] (default: 1)
+      carrier: The frequency at the start of a chirp
+      slope: How fast the frequency rises
+      freqs: Frequencies f in Hz, [F]
+      amps: M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations
+      phases: In radians, [F] or [B,F] (default: 0)
+      mask: Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)
+      count: The mask's tones, log-spaced (default: as many as Gaussian noise needs)
+      seed: For the mask's phases (default: 0)
+      tol: The error allowed, over the sum of the amplitudes
+      split: What the ranks divide
+
+    Returns:
+      beat: Complex, in the times' shape, after an axis of realisations, if any
       freqs: With a mask: the tones' frequencies
       amps: With a mask: their amplitudes
       phases: With a mask: their phases

@@ -159,7 +159,7 @@ void expect_right(const Scene& scene, const std::string& method) {
   Outcome plain;
   run_job(beat(), arguments, {.backend = world().backend, .threads = 1}, alone, plain.outputs);
   const auto found = beat_of(plain);
-  EXPECT_EQ(by_targets.report.ranks.front().job.method, method);
+  EXPECT_EQ(by_targets.report.ranks.front().job_report.method, method);
   EXPECT_TRUE(beat_of(by_targets) == found);
   EXPECT_TRUE(beat_of(by_times) == found);
 
