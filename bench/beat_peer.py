@@ -21,7 +21,7 @@ SLOPE = 1e13
 TOLERANCE = 1e-8
 THREADS = len(os.sched_getaffinity(0))
 # One transform serves a stretch of chirps for all targets, so that its grid stays near the cache.
-POINTS_AT_ONCE = 2**21
+POINTS_AT_ONCE = 2**20
 
 
 def by_finufft(freqs: Array, strengths: Array, times: Array) -> Array:
