@@ -110,9 +110,10 @@ class BeatJob final : public Job {
 
   void begin_stage(Range shard, Index tiles, Index targets) {
     context_.report().shard = shard;
-    context_.begin_stage("beat", static_cast<double>(tiles) *
-                                     (static_cast<double>(targets) * work_of_target() +
-                                      static_cast<double>(plan_->samples / plan_->together)));
+    const Index shared = plan_->samples / plan_->together;
+    context_.begin_stage(
+        "beat", static_cast<double>(tiles) * (static_cast<double>(targets) * work_of_target() +
+                                              static_cast<double>(shared)));
   }
 
   void split_targets() {

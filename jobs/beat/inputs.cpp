@@ -9,7 +9,7 @@ namespace shardrun::beat {
 namespace {
 
 Arguments for_tones(Arguments arguments) {
-  const Array& given = arguments.get<Array>("times");
+  const auto& given = arguments.get<Array>("times");
   const Array times = given.squeezed(2);
   if (times.shape().size() > 2) {
     refuse("{} is {}; --times needs a row for each chirp, as [R,C], or [C] for one chirp",

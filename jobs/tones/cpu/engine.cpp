@@ -1,6 +1,7 @@
 #include "tones/engine.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "shardrun/buffer.hpp"
 #include "tones/cpu/kernels.hpp"
@@ -33,7 +34,12 @@ class CpuEngine final : public Engine {
   explicit CpuEngine(Context& context) : context_(context) {}
 
   void begin(std::span<const double> times, Index signals) override {
-    size_ = std::ssize(times) * signals;
+    const Index before = std::exchange(size_, std::ssize(times) * signals);
+    // Fresh pages each cost two faults, but the threads share those of a large buffer.
+    if (sums_.data() != nullptr && size_ == before && size_ <= kMiB) {
+      std::fill_n(sums_.data(), size_, 0);
+      return;
+    }
     release();
     sums_ = Buffer<double>(size_);
   }

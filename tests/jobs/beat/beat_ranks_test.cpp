@@ -4,6 +4,7 @@
 #include <complex>
 #include <numbers>
 
+#include "runtime/gpu_arrays.hpp"
 #include "support/jobs.hpp"
 
 namespace shardrun::test::beat_test {
@@ -93,7 +94,7 @@ std::vector<Complex> beat_of(const Outcome& outcome) {
 /// The definition in long double, and the bound of docs/beat.md.
 class Reference {
  public:
-  explicit Reference(const Scene& scene) : scene_(scene) {}
+  explicit Reference(Scene scene) : scene_(std::move(scene)) {}
 
   [[nodiscard]] Complex at(Index element) const {
     const Index place = element % std::ssize(times_);
@@ -212,12 +213,26 @@ TEST(Beat, GivesTheSameBitsOverManyTilesAndBatches) {
   expect_right({.rows = 2, .columns = 140'001, .targets = 4}, "filter");
   expect_right({.rows = 1, .columns = 70'001, .targets = 2, .jitter = 0.3, .freqs = freqs},
                "echoes");
-  expect_right({.rows = 1, .columns = 5, .targets = 9000, .freqs = {1e6}}, "filter");
+  expect_right({.rows = 1, .columns = 5, .targets = 17000, .freqs = {1e6}}, "filter");
 }
 
 TEST(Beat, IsRightOnEverySimdTarget) {
   if (!is_on_cpu()) GTEST_SKIP() << "needs the CPU";
   for_each_simd_target([] { expect_right({.columns = 300, .targets = 9}, "filter"); });
+}
+
+TEST(Beat, ReadsStridedGainsFromAGpu) {
+  if (is_on_cpu()) GTEST_SKIP() << "needs a GPU";
+  const Array gains = Scene{.targets = 5}.arguments().get<Array>("gains");
+  const Array on_gpu = to_gpu(gains, 0);
+  GpuLayout layout = *on_gpu.source().gpu_layout();
+  layout.shape = {3};
+  layout.strides = {32};
+  std::vector<Complex> all(5);
+  std::vector<Complex> some(3);
+  gains.copy_to(std::as_writable_bytes(std::span(all)));
+  Array::on_gpu("g", layout).copy_to(std::as_writable_bytes(std::span(some)));
+  EXPECT_THAT(some, testing::ElementsAre(all[0], all[2], all[4]));
 }
 
 TEST(Beat, RefusesBadInput) {
