@@ -45,5 +45,5 @@ def run_other_shapes(bench: Bench) -> None:
         (20, 2048, "jittered"),
         (20, 512, "scattered"),
     ):
-        if bench.wants(label := f"beat {targets:,} targets, {chirps} chirps, {layout}"):
+        if bench.wants(label := f"beat {targets:,} x {chirps} x 256, {layout}"):
             compare(bench, label, scene(bench, targets, chirps, layout), 1)
