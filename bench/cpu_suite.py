@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import agents
+import beat
 import checkpoints
 import cholesky
 import columns
@@ -27,6 +28,8 @@ JOBS = {
     "tones": tones.run_targets,
     "tones-masks": tones.run_masks,
     "tones-shapes": tones.run_other_shapes,
+    "beat": beat.run_targets,
+    "beat-shapes": beat.run_other_shapes,
     "gaussian": gaussian.run_targets,
     "gaussian-fit": gaussian.run_fit,
     "gaussian-shapes": gaussian.run_other_shapes,
@@ -46,6 +49,7 @@ PEERS = (
     "faiss-cpu",
     "simsimd",
     "finufft",
+    "ducc0",
     "numba",
     "boost-histogram",
     "scipy",

@@ -37,6 +37,9 @@ const std::vector<JobEntry>& all_jobs() {
 std::vector<Subject> subjects() {
   std::vector<Subject> all;
   for (const JobEntry& entry : all_jobs()) all.push_back({entry.job.name});
+  std::ranges::find(all, "beat", &Subject::job)->resize = [](Arguments& sizes) {
+    sizes = {{"tones", "40"}, {"chirps", "3"}, {"samples", "32"}};
+  };
   all.push_back(
       {"search", "_top",
        [](Arguments& sizes) { sizes = {{"rows", "700"}, {"dims", "16"}, {"queries", "900"}}; },
@@ -159,8 +162,9 @@ TEST_P(Conformance, GivesTheSameBitsFromShardedArrays) {
   const CallResults found = session.call(entry.job, sharded).results;
 
   tolerance = team.max(tolerance);
-  const std::set<std::string> by_row{"signal", "loglik", "posterior", "logdensity", "label",
-                                     "factor", "logdet", "solution",  "theta",      "cl"};
+  const std::set<std::string> by_row{"signal", "loglik", "posterior", "logdensity",
+                                     "label",  "factor", "logdet",    "solution",
+                                     "theta",  "cl",     "beat"};
   ASSERT_EQ(found.arrays.size(), wanted.arrays.size());
   for (const auto& [name, whole] : wanted.arrays) {
     const Array array = found.read(name);

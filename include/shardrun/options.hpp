@@ -63,6 +63,8 @@ struct Option {
   /// Whether the job's GPU code reads an array in place if it lies there. Otherwise it is copied to
   /// the host first.
   bool is_read_on_gpu = false;
+  /// Whether an array option takes complex numbers too.
+  bool takes_complex = false;
 };
 
 inline Option required_array(const char* name, const char* help) {
