@@ -141,7 +141,7 @@ def run_targets(bench: Bench) -> None:
     compare_processes(bench, "search process 5M x 256, 16 queries", path, queries[:16])
 
     path, queries = faces(bench, 1_000_000)
-    many = Case("1M x 256, 1,000 queries", 1000, 5, peers=("FAISS",))
+    many = Case("1M x 256, 1,000 queries", 1000, 4, peers=("FAISS",))
     for metric in METRICS:
         compare(bench, path, queries, metric, [many])
     compare_processes(bench, "search process 1M x 256, 1,000 queries", path, queries)
