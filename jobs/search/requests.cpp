@@ -1,6 +1,7 @@
 #include "search/requests.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
 
@@ -102,6 +103,9 @@ void read_object(std::string_view line, Request& request,
   if (!searches && !object.contains("add") && !object.contains("remove"))
     refuse("an object needs queries, add or remove");
   const auto whole = [](const std::string& key, const Json& value) {
+    if (const double real = value.is_number_float() ? value.get<double>() : NAN;
+        real == std::floor(real) && std::abs(real) < 0x1p53)
+      return static_cast<Index>(real);
     if (!value.is_number_integer() || value > INT64_MAX) refuse("{} needs whole numbers", key);
     return value.get<Index>();
   };

@@ -55,6 +55,10 @@ Arguments::Value parse(const Option& option, const std::string& text, int thread
       return value;
     }
     case Kind::Array:
+      // An id may have more digits than float64 holds.
+      if (const Index whole = parse_whole<Index>(text).value_or(0);
+          option.takes_number && whole >= Index{1} << 53)
+        return Array::of(text, {}, std::vector{whole});
       if (double number = 0; option.takes_number && parse_number(text, number))
         return Array::of(text, {}, std::vector{number});
       if (text != "-") {

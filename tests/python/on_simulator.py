@@ -10,7 +10,7 @@ import shardrun as sr
 from support import SAMPLES, assert_same, call, normal, sample
 
 TO_GPU, TO_HOST, NON_BLOCKING, CUDA = 1, 2, 1, 2
-KINDS = "iuf...b"
+KINDS = "iuf..cb"
 process = ctypes.PyDLL(None)
 process.PyCapsule_New.restype = ctypes.py_object
 process.PyCapsule_GetPointer.restype = c_void_p

@@ -142,7 +142,7 @@ def test_requests(ranks):
     shardrun("index", *words)
     replies = serve(
         {"add": [[2, 2], [-1, 0]], "ids": [9, 5], "names": ["north-east", "west"]},
-        {"queries": [1, 0], "top": 2},
+        {"queries": [1, 0], "top": 2.0},
         {"add": [0, 0], "ids": [9]},
         {"remove": [0]},
         {"queries": [[1, 0]], "threshold": -1, "allow": [0, 1, 5]},
@@ -159,6 +159,30 @@ def test_requests(ranks):
     assert serve([1, 0])[0]["names"] == ["north-east", "north", "west"]
     wider = {"queries": [1, 0], "allow": [1, 9]}
     assert serve(wider, words=("--allow-ids", saved("i", [1, 5])))[0]["indices"] == [1]
+
+
+def test_a_long_id_keeps_its_digits():
+    sr.Index(np.eye(2), ids=[2**60, 2**60 + 1]).save("index")
+    shardrun("index", "--update", "index", "--remove", 2**60 + 1)
+    assert sr.Index.load("index").ids.tolist() == [2**60]
+
+
+@pytest.mark.skipif(not shutil.which("on-simulator"), reason="this build has no CUDA")
+@pytest.mark.parametrize(
+    ("shape", "words"),
+    [
+        ((65, 4), ("--method", "scan", "--top", 1, "--memory", 37212)),
+        ((2112, 256), ("--method", "screen", "--threshold", 50, "--memory", "136K")),
+    ],
+)
+def test_gpus_with_uneven_shards_take_the_same_batches(shape, words):
+    gallery = normal(*shape)
+    sr.Index(gallery, ids=np.arange(len(gallery)) + 1000).save("index")
+    source = ("--gallery", saved("g", gallery)) if "screen" in words else ("--index", "index")
+    asked = ("search", *source, "--queries", saved("q", gallery[:6]))
+    on_gpus = command(*asked, *words, "--backend", "cuda", ranks=2)
+    found = subprocess.run(["on-simulator", *on_gpus], capture_output=True, text=True, timeout=100)
+    assert found.stdout == shardrun(*asked, *words[:-2]), found.stderr
 
 
 def test_a_running_search_keeps_what_it_opened():

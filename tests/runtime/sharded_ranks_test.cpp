@@ -56,7 +56,8 @@ TEST_F(Sharded, GivesEachPreparedJobTheRowsOfItsTime) {
 TEST_F(Sharded, RefusesPartsThatWereNotJoined) {
   const Array part = column("v", std::vector<double>(100'000, session.rank()));
   EXPECT_THAT(refusal_of([&] { sum_of(part); }), HasSubstr("or shard an array"));
-  EXPECT_THAT(refusal_of([&] { sum_of(is_last ? session.join(part) : part); }),
+  const Array same = column("v", std::vector<double>(100'000));
+  EXPECT_THAT(refusal_of([&] { sum_of(is_last ? session.join(same) : same); }),
               HasSubstr("that another does not"));
 }
 

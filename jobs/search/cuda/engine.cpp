@@ -53,8 +53,10 @@ class CudaEngine final : public Engine {
         problem_(problem),
         shard_(context, device_, problem),
         keep_(problem.keep.value_or(0)) {
+    Team& team = context.team();
     const Index least_bytes = query_bytes() + group_code_bytes() + shard_.window_bytes(kGroupRows) +
-                              kBytes<StageStatus> + id_bytes();
+                              kBytes<StageStatus> +
+                              static_cast<Index>(team.max(static_cast<double>(id_bytes())));
     context.require_memory(least_bytes, "searching for one query");
 
     // A quarter each goes to the queries and the window, and half to further candidates.
@@ -62,6 +64,8 @@ class CudaEngine final : public Engine {
         std::max<Index>(std::min(context.resources().memory, problem.most_memory) - least_bytes, 0);
     share_ = std::min(spare / 2, kMostWorkingBytes) / 4;
     choose_planes(spare);
+    // It sizes the batches, which must be the same on ranks whose shards are not.
+    share_ = static_cast<Index>(team.min(static_cast<double>(share_)));
     resident_budget_ = spare - 4 * share_ - (planes_ ? planes_->bytes() : 0);
     size_batches();
   }

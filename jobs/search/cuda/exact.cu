@@ -106,9 +106,10 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-/// A warp takes eight candidates of one query at a time.
+/// A warp takes eight candidates of one query at a time. Left to choose the blocks for each
+/// multiprocessor, the compiler spills registers.
 template <Metric kMetric, class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     rescore_kernel(CandidateRows<T> rows, QueriesView queries, Lists lists, Stage stage) {
   const int query = static_cast<int>(blockIdx.y);
   Range places{0, stored_candidates(lists, stage, query)};
