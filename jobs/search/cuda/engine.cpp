@@ -1,8 +1,7 @@
 // The CUDA backend. A stage is three kernels: the screen or the scan finds candidates, `rescore`
-// gives them exact scores, and `select_best` keeps each query's best K and raises its K-th score to
-// the K-th score. The K-th scores stay on the GPU, so the host enqueues all stages of a run of rows
-// and waits once. Only if a query had more candidates than fit does it repeat a stage, in shorter
-// parts.
+// gives them exact scores, and `select_best` keeps each query's best K and updates its K-th score.
+// Those stay on the GPU, so the host enqueues all stages of a run of rows and waits once. Only if a
+// query had more candidates than fit does it repeat a stage, in shorter parts.
 #include <optional>
 
 #include "search/cuda/exact.hpp"
