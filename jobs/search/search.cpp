@@ -176,7 +176,7 @@ class Search final : public Job {
           refuse("--{} does not go with --index, which has its own names and ids; see --allow-ids",
                  name);
       }
-      Gallery gallery = store_.emplace(context_.team(), arguments.get<std::string>("index")).open();
+      Gallery gallery = store_.emplace(arguments.get<std::string>("index")).open(context_.team());
       if (!arguments.is_default("metric") && metric_named(metric) != gallery.contents().metric)
         refuse("the index was made for --metric {}",
                kMetricNames[std::to_underlying(gallery.contents().metric)]);

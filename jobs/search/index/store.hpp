@@ -14,25 +14,25 @@ namespace shardrun::search {
 void save_gallery(Context& context, const Gallery& gallery, const std::string& folder,
                   bool overwrite);
 
+/// Not collective: opens the index, calls `edit` and writes the changes, while other writers wait.
+/// Returns the count of rows that are left.
+Index change_index(Context& context, const std::string& folder,
+                   const std::function<void(Gallery&)>& edit);
+
+/// A saved index that stays open, without a lock.
 class Store {
  public:
-  /// Collective: all ranks see the same state of the index.
-  Store(Team& team, std::string folder);
+  explicit Store(std::string folder) : folder_(std::move(folder)) {}
 
-  [[nodiscard]] Gallery open() const;
+  /// Collective: all ranks see the same state of the index.
+  [[nodiscard]] Gallery open(Team& team);
   /// Not collective: writes what has changed in the `gallery` that `open` gave. It fails if another
   /// process has changed the index since.
   void update(Context& context, const Gallery& gallery);
 
-  /// Not collective: opens, changes and updates, while other writers wait.
-  static Gallery change(Context& context, const std::string& folder,
-                        const std::function<void(Gallery&)>& edit);
-
  private:
-  void write_changes(Context& context, const Gallery& gallery);
-
   std::string folder_;
-  /// Of index.json.
+  /// The text of index.json, as it was last read or written here.
   std::string text_;
 };
 

@@ -54,7 +54,7 @@ class IndexJob final : public Job {
         added = as_rows(arguments_.get<Array>("add"), gallery.dims(), "add");
       gallery.apply(gallery.plan(arguments_, names_for(added), false));
     };
-    return Store::change(context_, arguments_.get<std::string>("update"), edit).size();
+    return change_index(context_, arguments_.get<std::string>("update"), edit);
   }
 
   Context& context_;
