@@ -104,6 +104,7 @@ class Search final : public Job {
 
   void run() override {
     if (upkeep_) return keep_up(upkeep_->first, std::move(upkeep_->second));
+    if (store_ && context_.checkpoint() != nullptr) require_same_index_as_checkpoint();
     const Rules rules = question_.rules(gallery_, labels_);
     if (lists_ids()) write_ids("ids");
     if (question_.gives_pairs)
@@ -196,6 +197,15 @@ class Search final : public Job {
         arguments.has("gallery-ids") ? std::optional(arguments.get<Array>("gallery-ids"))
                                      : std::nullopt,
         std::move(names), arguments.has("next-id") ? arguments.get<Index>("next-id") : 0);
+  }
+
+  /// The checkpoint's fingerprint reads the manifest a little after the index was opened, so it may
+  /// describe a later state than the one that was searched.
+  void require_same_index_as_checkpoint() {
+    std::vector<char>& searched = context_.state<char>("index manifest");
+    if (searched.empty()) searched.assign_range(store_->manifest_text());
+    if (!std::ranges::equal(searched, store_->manifest_text()))
+      refuse("the index has changed since the checkpoint; remove its folder to start afresh");
   }
 
   [[nodiscard]] Array read_mask(const Array& mask) const {

@@ -1,7 +1,9 @@
 // Preloaded, this appends a line to $FILE_TRACE for each write, sync and rename of a run's results.
 // With $FILE_SYSTEM set to a magic number, every folder seems to be on that file system.
+// The shell command $THEN_RUN runs once, just after a file named $AFTER_OPENING has been opened.
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -10,6 +12,7 @@
 #include <filesystem>
 #include <format>
 #include <string>
+#include <utility>
 
 namespace {
 
@@ -28,9 +31,13 @@ void trace(const char* call, const std::string& path) {
   close(file);
 }
 
-void trace(const char* call, int descriptor) {
+std::filesystem::path path_of(int descriptor) {
   std::error_code ignored;
-  trace(call, std::filesystem::read_symlink(std::format("/proc/self/fd/{}", descriptor), ignored));
+  return std::filesystem::read_symlink(std::format("/proc/self/fd/{}", descriptor), ignored);
+}
+
+void trace(const char* call, int descriptor) {
+  trace(call, path_of(descriptor));
 }
 
 }  // namespace
@@ -54,6 +61,16 @@ extern "C" int fsync(int descriptor) {
 extern "C" int rename(const char* from, const char* to) noexcept {
   trace("rename", from);
   return original(rename, "rename")(from, to);
+}
+
+extern "C" int fstat(int descriptor, struct stat* status) noexcept {
+  static bool has_run = false;
+  const char* name = std::getenv("AFTER_OPENING");
+  const char* command = std::getenv("THEN_RUN");
+  if (name != nullptr && command != nullptr && path_of(descriptor).filename() == name &&
+      !std::exchange(has_run, true))
+    std::ignore = std::system(std::format("unset LD_PRELOAD; {}", command).c_str());
+  return original(fstat, "fstat")(descriptor, status);
 }
 
 extern "C" int statfs(const char* path, struct statfs* system) noexcept {

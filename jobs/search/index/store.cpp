@@ -105,9 +105,24 @@ Index change_index(Context& context, const std::string& folder,
 }
 
 Gallery Store::open(Team& team) {
-  if (team.is_root()) text_ = read_manifest(folder_);
-  team.broadcast(text_);
-  return open_stored_gallery(folder_, text_);
+  const auto latest_text = [&] {
+    std::string text = team.is_root() ? read_manifest(folder_) : "";
+    team.broadcast(text);
+    return text;
+  };
+  // A writer that replaces the index removes the old data files, perhaps before all ranks have
+  // opened them. It has replaced the manifest by then, which tells this case from damage.
+  for (text_ = latest_text();;) {
+    try {
+      std::optional<Gallery> gallery;
+      team.together([&] { gallery.emplace(open_stored_gallery(folder_, text_)); });
+      return std::move(*gallery);
+    } catch (const Error&) {
+      std::string text = latest_text();
+      if (text == text_) throw;
+      text_ = std::move(text);
+    }
+  }
 }
 
 void Store::update(Context& context, const Gallery& gallery) {

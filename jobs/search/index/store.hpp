@@ -24,11 +24,13 @@ class Store {
  public:
   explicit Store(std::string folder) : folder_(std::move(folder)) {}
 
-  /// Collective: all ranks see the same state of the index.
+  /// Collective: all ranks see the same state of the index, even while it is being replaced.
   [[nodiscard]] Gallery open(Team& team);
   /// Not collective: writes what has changed in the `gallery` that `open` gave. It fails if another
   /// process has changed the index since.
   void update(Context& context, const Gallery& gallery);
+  /// Tells the state that `open` gave from any other.
+  [[nodiscard]] const std::string& manifest_text() const { return text_; }
 
  private:
   std::string folder_;
