@@ -161,6 +161,40 @@ def test_requests(ranks):
     assert serve(wider, words=("--allow-ids", saved("i", [1, 5])))[0]["indices"] == [1]
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_compacting_erases_the_removed_rows(ranks):
+    gallery, ids = normal(300, DIMS), np.arange(300)[::-1] * 2
+    Path("names.txt").write_text("".join(f"<{key}>\n" for key in ids))
+    words = ("--gallery", saved("g", gallery), "--ids", saved("i", ids), "--names", "names.txt")
+    shardrun("index", *words, "--metric", "l2", "--out", "index")
+    shardrun("index", "--update", "index", "--remove", saved("r", ids[:100]))
+    request = {"queries": gallery[::30].tolist()}
+    before = serve(request)
+
+    shardrun("index", "--update", "index", "--compact", ranks=ranks)
+    assert serve(request) == before
+    (data,) = Path("index").glob("data-*")
+    assert (data / "vectors").read_bytes() == gallery[100:].tobytes()
+    assert (data / "names").read_text() == "".join(f"<{key}>" for key in ids[100:])
+
+    # With a change in the same update. The id of a row that was erased is not given out again.
+    words = ("--remove", saved("r", ids[100:]), "--add", saved("a", gallery[0]), "--compact")
+    shardrun("index", "--update", "index", *words, ranks=ranks)
+    (data,) = Path("index").glob("data-*")
+    assert (data / "vectors").read_bytes() == gallery[0].tobytes()
+    assert sr.Index.load("index").ids.tolist() == [599]
+    shardrun("index", "--update", "index", "--remove", 599, "--compact")
+    assert serve({"add": gallery[0].tolist(), "names": ["new"]}) == [{"ids": [600], "size": 1}]
+
+
+def test_compacting_loses_no_other_update():
+    sr.Index(normal(20_000, DIMS)).save("index")
+    changes = [("--compact",), ("--add", saved("a", normal(3, DIMS)))] * 4
+    updates = [subprocess.Popen(command("index", "--update", "index", *each)) for each in changes]
+    assert [update.wait() for update in updates] == [0] * len(changes)
+    assert sr.Index.load("index").ids.tolist() == list(range(20_012))
+
+
 def test_a_long_id_keeps_its_digits():
     sr.Index(np.eye(2), ids=[2**60, 2**60 + 1]).save("index")
     shardrun("index", "--update", "index", "--remove", 2**60 + 1)

@@ -94,13 +94,17 @@ void save_gallery(Context& context, const Gallery& gallery, const std::string& f
 }
 
 Index change_index(Context& context, const std::string& folder,
-                   const std::function<void(Gallery&)>& edit) {
+                   const std::function<void(Gallery&)>& edit, bool compacts) {
   read_manifest(folder);  // So that no other folder gets a lock file.
   const File lock = lock_index(context, folder);
   const std::string text = read_manifest(folder);
   Gallery gallery = open_stored_gallery(folder, text);
   edit(gallery);
-  write_index_changes(context, gallery, folder, text);
+  if (compacts) {
+    write_whole_index(context, gallery.compacted(), folder);
+  } else {
+    write_index_changes(context, gallery, folder, text);
+  }
   return gallery.size();
 }
 

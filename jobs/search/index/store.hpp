@@ -15,9 +15,10 @@ void save_gallery(Context& context, const Gallery& gallery, const std::string& f
                   bool overwrite);
 
 /// Not collective: opens the index, calls `edit` and writes the changes, while other writers wait.
-/// Returns the count of rows that are left.
+/// If it `compacts`, it writes the index anew without the removed rows. Returns the count of rows
+/// that are left.
 Index change_index(Context& context, const std::string& folder,
-                   const std::function<void(Gallery&)>& edit);
+                   const std::function<void(Gallery&)>& edit, bool compacts);
 
 /// A saved index that stays open, without a lock.
 class Store {

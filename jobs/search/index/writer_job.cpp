@@ -1,5 +1,4 @@
-// `shardrun index`: makes a saved index, or adds rows to it and removes some. The root does the
-// work.
+// `shardrun index`: makes a saved index, or changes or compacts one. The root does the work.
 #include "registry.hpp"
 #include "search/index/store.hpp"
 
@@ -11,11 +10,11 @@ class IndexJob final : public Job {
   IndexJob(Context& context, const Arguments& arguments)
       : context_(context), arguments_(arguments) {
     const bool updates = arguments.has("update");
-    if (updates ? !arguments.has("add") && !arguments.has("remove")
+    if (updates ? !arguments.has("add") && !arguments.has("remove") && !arguments.flag("compact")
                 : !arguments.has("gallery") || !arguments.has("out"))
-      refuse("give --gallery and --out, or --update with --add or --remove");
-    for (const char* name :
-         updates ? Words{"gallery", "out", "metric", "overwrite"} : Words{"add", "remove"}) {
+      refuse("give --gallery and --out, or --update with --add, --remove or --compact");
+    for (const char* name : updates ? Words{"gallery", "out", "metric", "overwrite"}
+                                    : Words{"add", "remove", "compact"}) {
       if (arguments.has(name) && !arguments.is_default(name))
         refuse("--{} {} with --update", name, updates ? "does not go" : "goes only");
     }
@@ -54,7 +53,8 @@ class IndexJob final : public Job {
         added = as_rows(arguments_.get<Array>("add"), gallery.dims(), "add");
       gallery.apply(gallery.plan(arguments_, names_for(added), false));
     };
-    return change_index(context_, arguments_.get<std::string>("update"), edit);
+    return change_index(context_, arguments_.get<std::string>("update"), edit,
+                        arguments_.flag("compact"));
   }
 
   Context& context_;
@@ -69,7 +69,8 @@ JobSpec index_spec() {
       .summary = "Save a gallery as an index for search, or add rows to one and remove some",
       .examples =
           {"shardrun index --gallery faces.npy --metric cosine --names names.txt --out enrolled",
-           "shardrun index --update enrolled --add new.npy --names new.txt --remove left.txt"},
+           "shardrun index --update enrolled --add new.npy --names new.txt --remove left.txt",
+           "shardrun index --update enrolled --compact"},
       .options = {{"gallery", Kind::Array, "ARRAY", "The first rows, [N,D]"},
                   {"metric", Kind::Choice, "dot|cosine|l2", "The score; l2 is the distance", "dot"},
                   {"out", Kind::Path, "DIR", "The folder of the new index"},
@@ -81,7 +82,10 @@ JobSpec index_spec() {
                   or_number({"ids", Kind::Array, "ARRAY",
                              "An id for each new row (default: they count on)"}),
                   {"names", Kind::Path, "FILE",
-                   "A name for each new row: one on a line, or FILE:COLUMN"}},
+                   "A name for each new row: one on a line, or FILE:COLUMN"},
+                  {"compact", Kind::Flag, "",
+                   "With --update: write the index anew, which erases the removed rows and frees "
+                   "their space"}},
       .plan =
           [](Context& context, const Arguments& arguments) {
             return std::make_unique<IndexJob>(context, arguments);
