@@ -25,8 +25,6 @@ constexpr Index kCandidateBytes = kBytes<Entry> + kBytes<Match>;
 /// After an overflow, the stages behind it are launched in vain.
 constexpr int kMostStagesAtOnce = 16;
 
-constexpr int kSearchesBeforePlanes = 64;
-
 /// The GPU's memory for batches of one size, kept from one to the next.
 struct Workspace {
   DeviceArray<double> values;
@@ -58,13 +56,14 @@ class CudaEngine final : public Engine {
                               static_cast<Index>(team.max(static_cast<double>(id_bytes())));
     context.require_memory(least_bytes, "searching for one query");
 
-    // A quarter each goes to the queries and the window, and half to further candidates.
     const Index spare =
         std::max<Index>(std::min(context.resources().memory, problem.most_memory) - least_bytes, 0);
-    share_ = std::min(spare / 2, kMostWorkingBytes) / 4;
-    choose_planes(spare);
-    // It sizes the batches, which must be the same on ranks whose shards are not.
-    share_ = static_cast<Index>(team.min(static_cast<double>(share_)));
+    Index working_bytes = std::min(spare / 2, kMostWorkingBytes);
+    if (ResidentPlanes<T>::may_help(problem) &&
+        !planes_.emplace(context, problem, shard_).find_room(spare, working_bytes))
+      planes_.reset();
+    // The share sizes the batches, so ranks with unequal shards must agree on it.
+    share_ = static_cast<Index>(team.min(static_cast<double>(working_bytes))) / 4;
     resident_budget_ = spare - 4 * share_ - (planes_ ? planes_->bytes() : 0);
     size_batches();
   }
@@ -85,11 +84,11 @@ class CudaEngine final : public Engine {
       std::vector<Index> scratch;
       ids_ = cuda::to_device(device_, problem_.ids->elements(shard_.rows(), scratch));
     }
-    if (planes_ && searches_before_planes_ == 0) planes_->load();
+    if (planes_) planes_->prepare();
     const Index row_bytes = shard_.window_bytes(kTileRows) / kTileRows + 1;
     const Index rows = std::min(share_, kMostWindowBytes) / row_bytes / kTileRows * kTileRows;
     shard_.load(std::clamp<Index>(rows, kGroupRows, round_up(shard_.rows().size() + 1, kGroupRows)),
-                planes_suffice_ ? 0 : resident_budget_, status_.data());
+                planes_ && planes_->suffice() ? 0 : resident_budget_, status_.data());
     take_status();
     refuse_bad_row();
     context_.keep_memory(device_.used_bytes() - used + 3 * share_ +
@@ -105,7 +104,8 @@ class CudaEngine final : public Engine {
     if (work_.lists.queries != batch.count) allocate(batch);
     StagePlanner planner(batch.count, keep_, work_.lists.capacity, candidate_cost(batch.count));
     upload_rules(batch);
-    const Index planes_end = begin_planes(batch) ? planes_->rows().end : 0;
+    const Index planes_end =
+        planes_ && planes_->begin(batch, work_.lists.capacity) ? planes_->rows().end : 0;
     device_.upload<double>(batch.values, work_.values.data());
     device_.upload<double>(batch.squares, work_.squares.data());
     if (shard_.screens()) work_.codes.encode(shard_.quantiser(), work_.queries);
@@ -148,39 +148,6 @@ class CudaEngine final : public Engine {
   }
   [[nodiscard]] const Index* ids_from(Index row) const {
     return problem_.ids ? ids_.data() + (row - shard_.rows().begin) : nullptr;
-  }
-
-  /// Planes take the place of the int8 codes only where those would not fit anyway. Unless they are
-  /// saved or needed for that, they are made only after some searches that could have used them.
-  void choose_planes(Index spare) {
-    const bool may_help = problem_.is_lasting || std::isfinite(problem_.least_score);
-    if (!may_help || problem_.dims() > kMostGpuPlaneDims ||
-        !(problem_.planes || problem_.method == Method::Screen))
-      return;
-    const Index bytes = planes_.emplace(context_, problem_, shard_.rows()).bytes();
-    const Index codes = shard_.rows().size() * RowCodes::row_bytes(problem_.dims(), kWhole);
-    const bool codes_fit = codes <= spare - 4 * share_;
-    if (!codes_fit && bytes <= spare - spare / 32) share_ = std::min(share_, (spare - bytes) / 4);
-    planes_suffice_ = problem_.planes && problem_.method == Method::Scan;
-    if (codes_fit && !problem_.planes) searches_before_planes_ = kSearchesBeforePlanes;
-    const Index room = spare - 4 * share_ - (codes_fit && !planes_suffice_ ? codes : 0);
-    if (planes_->rows().empty() || bytes > room) {
-      planes_.reset();
-      planes_suffice_ = false;
-    }
-  }
-
-  bool begin_planes(const Batch& batch) {
-    if (!planes_ || !planes_->suits(problem_, batch.count) || work_.lists.capacity < kPlaneRows)
-      return false;
-    searches_before_planes_ = std::max(searches_before_planes_ - 1, 0);
-    if (searches_before_planes_ > 0) return false;
-    if (!planes_->is_loaded()) planes_->load();
-    // A candidate costs a read of its row, and far more if that is on the host.
-    const bool uses =
-        planes_->begin(batch, shard_.has_all_values() || !shard_.has_all_codes() ? 0.1 : 0.002);
-    context_.report().details["rows_by_planes_in_last_batch"] = uses ? planes_->rows().size() : 0;
-    return uses;
   }
 
   void upload_rules(const Batch& batch) {
@@ -363,7 +330,10 @@ class CudaEngine final : public Engine {
   DeviceShard<T> shard_;
   /// 0 if all matches are collected.
   Index keep_;
+  /// A quarter of the working memory. The queries and the window take one each, and further
+  /// candidates two.
   Index share_ = 0;
+  /// For the codes and rows that stay on the GPU.
   Index resident_budget_ = 0;
   Index most_queries_ = 1;
   DeviceArray<StageStatus> status_;
@@ -372,9 +342,6 @@ class CudaEngine final : public Engine {
   Workspace work_;
 
   std::optional<ResidentPlanes<T>> planes_;
-  /// Whether a single run has no use for anything else on the GPU.
-  bool planes_suffice_ = false;
-  int searches_before_planes_ = 0;
   DeviceArray<Index> ids_;
   DeviceArray<Index> listed_;
   DeviceArray<Index> labels_;
