@@ -30,7 +30,7 @@ struct Problem {
   /// Without them, a row's id is its number.
   std::optional<Array> ids;
   std::optional<Array> allow;
-  /// Those of a saved index.
+  /// The planes of a saved index.
   std::optional<Planes> planes;
   /// A limit on the engine's memory, beside the run's own.
   Index most_memory = std::numeric_limits<Index>::max();
@@ -45,8 +45,8 @@ struct Problem {
   /// Whether the job answers many times, during which its files could change.
   bool is_lasting = false;
 
-  /// For an engine, just before it merges: the codes are of the rows as they were, and the scores
-  /// of the rows as they are.
+  /// An engine calls this just before it merges. If a file has changed, the codes that were made
+  /// from it no longer bound the scores.
   void require_unchanged() const {
     if (!is_lasting) return;
     gallery.require_unchanged();
@@ -84,7 +84,7 @@ struct Batch {
   Rules rules;
   /// If not empty, a signed score for each query that enough rows have already reached.
   std::vector<double> floors{};
-  /// These and the later ones of the run.
+  /// The count of this batch's queries and of those in the run's later batches.
   Index queries_left = 0;
 
   [[nodiscard]] const double* query(Index number) const { return &values[number * stride]; }
@@ -105,7 +105,8 @@ class Engine {
   [[nodiscard]] virtual Range unchecked_rows() const = 0;
   /// Call it when the problem's `keep` has changed.
   virtual void size_batches() = 0;
-  /// The same on every rank.
+  /// The most queries in a batch, which must be the same on every rank. An engine's ranks agree on
+  /// their memory once, when it is made, because agreeing in each search would add a barrier to it.
   [[nodiscard]] virtual Index most_queries() const = 0;
   /// Collective: searches whole blocks of the shard, and gives all ranks' matches to the root's
   /// `emit`, in order, with ids for rows. It advances the progress by the pairs of a query and a

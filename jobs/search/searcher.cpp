@@ -89,9 +89,13 @@ void Searcher::make_main_engine() {
                         main_);
 }
 
-void Searcher::prepare(bool checks_all) {
+void Searcher::prepare_main_engine() {
   context_.begin_stage("prepare", main_.blocks());
   engine_->prepare();
+}
+
+void Searcher::prepare(bool checks_all) {
+  prepare_main_engine();
   // A saved index was checked when it was made.
   if (checks_all && !main_.planes) check_rows_left();
   is_prepared_ = true;
@@ -122,15 +126,11 @@ void Searcher::want(const Wanted& wanted) {
     // If the call is cancelled, the next one starts again. So all ranks must fail or none.
     is_prepared_ = false;
     context_.forget_kept_memory();
-    try {
-      context_.team().together([&] {
-        make_main_engine();
-        prepare(false);
-      });
-    } catch (...) {
-      is_prepared_ = false;
-      throw;
-    }
+    context_.team().together([&] {
+      make_main_engine();
+      prepare_main_engine();
+    });
+    is_prepared_ = true;
   }
   set_wanted(main_, wanted);
   engine_->size_batches();

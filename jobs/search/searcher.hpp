@@ -20,7 +20,8 @@ class Searcher {
   Searcher(Context& context, const Gallery& gallery, const std::optional<Array>& allow,
            Method method, const Wanted& wanted);
 
-  /// Collective, as are the next two. With `checks_all`, no row is left for a search to find bad.
+  /// Collective, as are the next two. With `checks_all`, it refuses any bad row now, even one
+  /// that it need not read until a search.
   void prepare(bool checks_all);
   /// Before a search in a prepared job. It takes in the rows that have been added.
   void want(const Wanted& wanted);
@@ -28,16 +29,17 @@ class Searcher {
   void search(const Array& queries, const Rules& rules, const Emit& emit,
               const std::function<void()>& flush);
 
-  /// For all the rows.
+  /// The problem of searching all the rows, including those that were added.
   [[nodiscard]] Problem whole() const {
     return problem_for(gallery_.problem_of(Range{0, gallery_.rows()}));
   }
-  /// For `Rules::pair_block`.
+  /// The rows in a block, for `Rules::pair_block`.
   [[nodiscard]] Index block_length() const { return main_.blocks().block_length; }
 
  private:
   [[nodiscard]] Problem problem_for(Problem rows) const;
   void make_main_engine();
+  void prepare_main_engine();
   void check_rows_left();
 
   Context& context_;

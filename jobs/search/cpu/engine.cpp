@@ -119,14 +119,14 @@ class CpuEngine final : public Engine {
 
     std::atomic<Index> scored = 0;
     std::atomic<Index> by_planes = 0;
-    // A single block has left candidates with one worker only.
-    const int finishers =
-        rows.size() <= problem_.blocks().block_length && batch.count == 1 ? 1 : worker_count_;
-    context_.parallel({0, worker_count_}, 1, finishers, [&](Range which, int /*thread*/) {
-      const auto counts = workers_[which.begin].finish();
-      scored += counts.scored_pairs;
-      by_planes += counts.rows_by_planes;
-    });
+    // Waking the threads pays only if several have candidates left to score.
+    const bool shares_work = std::ranges::count_if(workers_, &Worker<T>::has_candidates) > 1;
+    context_.parallel({0, worker_count_}, 1, shares_work ? worker_count_ : 1,
+                      [&](Range which, int /*thread*/) {
+                        const auto counts = workers_[which.begin].finish();
+                        scored += counts.scored_pairs;
+                        by_planes += counts.rows_by_planes;
+                      });
     context_.report().details["scored_in_last_batch"] = scored.load();
     if (planes_ && batch.count <= kMostPlaneQueries) {
       context_.report().details["rows_by_planes_in_last_batch"] = by_planes.load();

@@ -52,6 +52,8 @@ class PlaneScreen {
     return false;
   }
 
+  [[nodiscard]] Index waiting() const { return candidates_.waiting(); }
+
   /// Returns the rows that it has dealt with in this batch.
   Index finish(Scanner<T>& scanner) {
     candidates_.score_rest(scanner);

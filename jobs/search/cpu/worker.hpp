@@ -128,6 +128,10 @@ class alignas(64) Worker {
     Index rows_by_planes;
   };
 
+  [[nodiscard]] bool has_candidates() const {
+    return coded_.waiting() + rotated_.waiting() + planes_.waiting() > 0;
+  }
+
   /// Scores the candidates that still reach their bound thresholds.
   Counts finish() {
     coded_.score_rest(scanner_);
