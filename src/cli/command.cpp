@@ -29,24 +29,24 @@ int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
   const auto is_checkpoint = [](std::string_view word) { return word.starts_with("--checkpoint"); };
   cli::handle_signals(std::any_of(argv, argv + argc, is_checkpoint));
   const std::vector<std::string> words(argv + 1, argv + argc);
-  const auto parse = [&] {
-    return cli::parse_command_line(std::filesystem::path(argv[0]).filename(), words, jobs);
-  };
   // Help needs no other task, and a mistake is reported below, once for all of them.
-  double rank_timeout = cli::kRankTimeout;
+  cli::Command command;
+  std::exception_ptr mistake;
   try {
-    const auto command = parse();
+    command = cli::parse_command_line(std::filesystem::path(argv[0]).filename(), words, jobs);
     if (!command.text.empty()) {
       if (cli::own_tasks().rank == 0) write_text(stdout, "standard output", command.text);
       return 0;
     }
-    if (command.common.has("rank-timeout"))
-      rank_timeout = static_cast<double>(command.common.get<Index>("rank-timeout"));
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  } catch (const std::exception&) {
+    mistake = std::current_exception();
   }
+  const Index rank_timeout = command.common.has("rank-timeout")
+                                 ? command.common.get<Index>("rank-timeout")
+                                 : cli::kRankTimeout;
   std::optional<cli::Launch> launch;
   try {
-    launch.emplace(rank_timeout);
+    launch.emplace(static_cast<double>(rank_timeout));
   } catch (const Error& error) {
     return report_error(error, true);
   }
@@ -54,10 +54,8 @@ int command_main(int argc, char** argv, const std::vector<JobEntry>& jobs) {
   try {
     team.together([&] {
       cli::check_world(team.size());
-      const auto command = parse();
-      if (!command.text.empty()) {
-        write_text(stdout, "standard output", command.text);
-      } else if (command.tool != nullptr) {
+      if (mistake) std::rethrow_exception(mistake);
+      if (command.tool != nullptr) {
         command.tool->run({command.program, jobs, command.arguments.resolve(command.spec->options),
                            command.rest, words},
                           team);

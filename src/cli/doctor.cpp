@@ -47,10 +47,7 @@ class Doctor {
     if (failures_ == 0) {
       attempt("MPI collectives", "use the MPI that shardrun was built with, and check the network",
               [&] { try_mpi(); });
-      for (const JobEntry& entry : call_.jobs) {
-        if (entry.generator.plan || takes_plain_columns(entry))
-          attempt(entry.job.name, "", [&] { try_job(entry); });
-      }
+      for (const JobEntry& entry : call_.jobs) examine_job(entry);
     }
     std::set<std::string> shown;
     for (const std::string& lines : team_.all_gather(advice_)) {
@@ -72,15 +69,25 @@ class Doctor {
     if (applies) advice_ += fmt::format("{}; {}\n", problem, remedy);
   }
 
-  void attempt(const std::string& name, const std::string& remedy,
-               const std::function<void()>& check) {
+  std::optional<Error> error_of(const std::function<void()>& check) {
     try {
       team_.together(check);
-      say(fmt::format("ok      {}", name));
     } catch (const Error& error) {
-      ++failures_;
-      say(fmt::format("FAILED  {}: {}{}", name, error.what(), remedy.empty() ? "" : "; " + remedy));
+      return error;
     }
+    return std::nullopt;
+  }
+
+  void record(const std::string& name, const std::string& remedy,
+              const std::optional<Error>& error) {
+    if (!error) return say(fmt::format("ok      {}", name));
+    ++failures_;
+    say(fmt::format("FAILED  {}: {}{}", name, error->what(), remedy.empty() ? "" : "; " + remedy));
+  }
+
+  void attempt(const std::string& name, const std::string& remedy,
+               const std::function<void()>& check) {
+    record(name, remedy, error_of(check));
   }
 
   [[nodiscard]] bool differs_between_ranks(const std::string& own) const {
@@ -195,21 +202,17 @@ class Doctor {
     return arguments;
   }
 
-  bool takes_plain_columns(const JobEntry& entry) {
-    try {
-      MemoryOutputs outputs;
-      run_job(entry.job, plain_columns(entry.job), settings_, team_, outputs);
-    } catch (const Error& error) {
-      advise(error.status() == Status::BadInput,
-             fmt::format("{} was not checked, since it refuses plain columns ({})", entry.job.name,
-                         error.what()),
-             "give its JobEntry a generator of sample inputs");
-      return error.status() != Status::BadInput;
-    }
-    return true;
+  void examine_job(const JobEntry& entry) {
+    const auto error = error_of([&] { try_job(entry); });
+    if (entry.generator.plan || !error || error->status() != Status::BadInput)
+      return record(entry.job.name, "", error);
+    advise(true,
+           fmt::format("{} was not checked, since it refuses plain columns ({})", entry.job.name,
+                       error->what()),
+           "give its JobEntry a generator of sample inputs");
   }
 
-  /// Against the job's plain check, and then against one rank.
+  /// Runs the job with its own check of sampled results, and compares the outputs with one rank's.
   void try_job(const JobEntry& entry) {
     Team alone;
     MemoryOutputs inputs;
