@@ -8,13 +8,18 @@ from checks import check_gaussian, checked_rows
 from harness import Bench, best_seconds, generate, require
 
 
+def mixture_inputs(bench: Bench, rows: int, dims: int, count: int, dtype: str) -> dict:
+    inputs = generate(bench, "gaussian", ["--rows", rows, "--dims", dims, "--components", count])
+    return inputs | {"data": inputs["data"].astype(dtype)}
+
+
 def compare(bench: Bench, rows: int, dims: int, count: int, dtype: str, target: float) -> None:
     rows = bench.size(rows)
     label = f"gaussian {rows:,} x {dims}, K = {count}, {dtype}"
     if not bench.wants(label):
         return
-    inputs = generate(bench, "gaussian", ["--rows", rows, "--dims", dims, "--components", count])
-    data = inputs["data"] = inputs["data"].astype(dtype)
+    inputs = mixture_inputs(bench, rows, dims, count, dtype)
+    data = inputs["data"]
     means, covariances = inputs["means"], inputs["covariances"]
     words = ["gaussian", *bench.options(inputs)]
     ours = bench.run(words)
@@ -44,8 +49,8 @@ def compare_fit(bench: Bench, rows: int, dims: int, count: int, dtype: str, targ
     label = f"gaussian --fit {rows:,} x {dims}, K = {count}, {dtype}"
     if not bench.wants(label):
         return
-    inputs = generate(bench, "gaussian", ["--rows", rows, "--dims", dims, "--components", count])
-    data = inputs["data"] = inputs["data"].astype(dtype)
+    inputs = mixture_inputs(bench, rows, dims, count, dtype)
+    data = inputs["data"]
     ours = bench.run(["gaussian", *bench.options(inputs), "--fit", 1])
     model = (inputs["means"], inputs["covariances"])
 
