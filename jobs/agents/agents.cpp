@@ -187,21 +187,28 @@ JobSpec job_spec() {
                    "--out run"},
       .options =
           {
-              required_array("theta", "The angles in radians, [N]"),
-              or_number(required_array(
-                  "confidence",
-                  "C, at most 1: a number or [N]; a weight is exp(-distance / (1 - C))")),
+              required_array("theta", "Each agent's opinion, as an angle in radians, [N]"),
+              or_number(required_array("confidence",
+                                       "Each agent's confidence C, at most 1: [N] or one number; "
+                                       "it weights another's opinion by exp(-distance / (1 - C))")),
               {"always", Kind::Array, "ARRAY",
-               "A mask [N] of the agents that everyone is linked to"},
+               "1 for each agent that everyone is always linked to, and 0 for the others, [N]"},
               {"update", Kind::Array, "ARRAY",
-               "The indices of the agents that update (default: all)"},
-              {"index-base", Kind::Choice, "0|1", "What --update calls the first agent"},
-              {"probability", Kind::Real, "P", "Of each link, drawn afresh at each step", "0.5"},
-              count_option("steps", "Steps to take", "1", 0, kMostSteps),
-              count_option("first-step", "Continue an earlier run's draws from this step", "0", 0,
-                           kMostSteps),
-              {"seed", Kind::Integer, "S", "For the links", "0"},
-              {"distance", Kind::Choice, "absolute|circular", "circular goes the shorter way round",
+               "The indices of the agents whose opinions may change; it needs --index-base "
+               "(default: all)"},
+              {"index-base", Kind::Choice, "0|1",
+               "Whether the indices in --update count from 0 or 1"},
+              {"probability", Kind::Real, "P",
+               "The probability of each link; links are drawn afresh at each step", "0.5"},
+              count_option("steps", "The number of steps", "1", 0, kMostSteps),
+              count_option("first-step",
+                           "To continue an earlier run with the same random sequence: the steps "
+                           "that it took",
+                           "0", 0, kMostSteps),
+              {"seed", Kind::Integer, "S", "The seed of the random links", "0"},
+              {"distance", Kind::Choice, "absolute|circular",
+               "The distance between two angles: their absolute difference, or the shorter way "
+               "round the circle",
                "absolute"},
               {"history", Kind::Flag, "", "Also write the angles after every step"},
           },
@@ -209,9 +216,9 @@ JobSpec job_spec() {
           [](Context& context, const Arguments& arguments) {
             return std::make_unique<Agents>(context, arguments);
           },
-      .outputs = {{"theta", "The last angles, [N]"},
+      .outputs = {{"theta", "The angles after the last step, [N]"},
                   {"order", "The order parameter at the start and after each step"},
-                  {"history", "If asked for: the angles at the start and after each step"}}};
+                  {"history", "With --history: the angles at the start and after each step"}}};
 }
 
 JobSpec generator_spec() {

@@ -301,7 +301,7 @@ Blocks blocks_of(const Problem& problem, bool on_device) {
 JobSpec job_spec() {
   return {
       .name = "gaussian",
-      .summary = "Densities and posteriors of many vectors under a few Gaussians",
+      .summary = "Densities and posteriors of many points under a Gaussian mixture, or an EM fit",
       .examples = {"mpirun -n 2 shardrun gaussian --data x.npy --means m.npy --covariances c.npy "
                    "--out scored",
                    "shardrun gaussian --data x.npy --means m.npy --covariances c.npy --fit 20 "
@@ -309,34 +309,38 @@ JobSpec job_spec() {
       .options =
           {
               per_call(read_on_gpu(required_array(
-                  "data", "[N, D]; more leading axes carry through to the outputs"))),
-              required_array("means", "[K, D]"),
+                  "data", "The points, [N, D]; further leading axes are kept in the outputs"))),
+              required_array("means", "The means of the K components, [K, D]"),
               {"covariances", Kind::Array, "ARRAY",
-               "[K, D, D], [T, K, D, D] for T models, or one tied [D, D]"},
+               "Their covariances: [K, D, D], one [D, D] for all, or [T, K, D, D] to score T "
+               "models at once"},
               {"variances", Kind::Array, "ARRAY",
-               "[K, D], [T, K, D] or spherical [K], in place of covariances"},
-              {"weights", Kind::Array, "ARRAY", "[K] (default: equal)"},
-              per_call({"outputs", Kind::Text, "LIST", "The outputs to make", kAllOutputs}),
+               "In place of --covariances: diagonal ones, [K, D] or [T, K, D], or spherical ones, "
+               "[K]"},
+              {"weights", Kind::Array, "ARRAY", "The components' weights, [K] (default: equal)"},
+              per_call({"outputs", Kind::Text, "LIST", "The outputs to compute", kAllOutputs}),
               {"precision", Kind::Choice, "single|double",
-               "Default: single for float32 or narrower data"},
+               "The precision of the outputs (default: single if the data is float32 or narrower)"},
               {.name = "scale",
                .kind = Kind::Array,
                .value = "S",
                .help = "A number or [D]: use (x - mean) * S in place of x - mean",
                .takes_number = true},
               {"allow-singular", Kind::Flag, "",
-               "Take a singular covariance's pseudo-inverse, and write ranks"},
+               "Take a singular covariance's pseudo-inverse in place of refusing it, and write the "
+               "output ranks"},
               {.name = "off-support",
                .kind = Kind::Choice,
                .value = "exclude|ignore",
-               .help =
-                   "exclude, the default, gives -inf off a singular covariance's support; ignore "
-                   "projects onto it",
+               .help = "For a point outside the subspace that a singular covariance spans: exclude "
+                       "gives a log density of -inf, and ignore projects it onto the subspace "
+                       "(default: exclude)",
                .same_as_absent = "exclude"},
               {.name = "fit",
                .kind = Kind::Integer,
                .value = "STEPS",
-               .help = "Take this many EM steps from the given model, and write the fitted one",
+               .help = "Fit the mixture to the data by this many steps of "
+                       "expectation-maximisation, from the given model",
                .least = 1,
                .most = 1'000'000},
               {"regularize", Kind::Real, "R", "What --fit adds to each variance (default: 1e-6)"},
@@ -350,16 +354,17 @@ JobSpec job_spec() {
         if (problem.is_single) return std::make_unique<Gaussian<float>>(context, problem, outputs);
         return std::make_unique<Gaussian<double>>(context, problem, outputs);
       },
-      .outputs = {{"loglik", "Each component's log density, without its weight, [N, K]"},
-                  {"posterior", "Each component's share of a row, [N, K]"},
-                  {"logdensity", "The mixture's log density, [N]"},
-                  {"label", "The likeliest component, [N]"},
-                  {"ranks", "If singular covariances are allowed: their ranks, [K]"},
-                  {"weights", "Of a fit: the weights, [K]"},
-                  {"means", "Of a fit: the means, [K, D]"},
-                  {"covariances", "Of a fit: the covariances, in the shape that was given"},
-                  {"variances", "Of a fit: the variances, in the shape that was given"},
-                  {"history", "Of a fit: the mean log density before each step, [STEPS]"}}};
+      .outputs = {
+          {"loglik", "Each component's log density, without its weight, [N, K]"},
+          {"posterior", "Each component's probability, given the point, [N, K]"},
+          {"logdensity", "The mixture's log density, [N]"},
+          {"label", "The likeliest component, [N]"},
+          {"ranks", "With --allow-singular: the covariances' ranks, [K]"},
+          {"weights", "With --fit: the fitted weights, [K]"},
+          {"means", "With --fit: the fitted means, [K, D]"},
+          {"covariances", "With --fit: the fitted covariances, in the shape that was given"},
+          {"variances", "With --fit: the fitted variances, in the shape that was given"},
+          {"history", "With --fit: the mean log density before each step, [STEPS]"}}};
 }
 
 }  // namespace shardrun::gaussian

@@ -63,7 +63,7 @@ JobSpec generator_spec() {
        .examples = {"shardrun generate limber --cosmologies 100 --out forecast"},
        .options = {count_option("cosmologies", "Cosmologies", "10", 1, Index{1} << 24),
                    count_option("windows", "Redshift bins", "20", 1, Index{1} << 10),
-                   count_option("nodes", "Distances", "2397", 2, Index{1} << 18),
+                   count_option("nodes", "Comoving distances", "2397", 2, Index{1} << 18),
                    count_option("wavenumbers", "Wavenumbers", "200", 2, Index{1} << 16),
                    count_option("ells", "Multipoles", "60", 0, Index{1} << 20)},
        .follow_up = {"--chi", "@chi", "--windows", "@windows", "--wavenumbers", "@wavenumbers",

@@ -180,30 +180,38 @@ JobSpec job_spec() {
            "l.npy"},
       .options =
           {
-              per_call(required_array("chi", "[Z]: increasing comoving distances, from 0 or more")),
+              per_call(required_array(
+                  "chi",
+                  "The comoving distances to integrate over, increasing and not negative, [Z]")),
               per_call({"transverse", Kind::Array, "ARRAY",
-                        "[Z]: transverse distances, for curved space (default: chi)"}),
-              per_call(required_array("windows", "[W, Z], per unit chi")),
-              required_array("wavenumbers", "[K], increasing"),
+                        "The transverse comoving distances, for curved space, [Z] (default: chi)"}),
+              per_call(required_array("windows", "The window functions, per unit chi, [W, Z]")),
+              required_array(
+                  "wavenumbers",
+                  "The wavenumbers k of --power, increasing, in the inverse of chi's unit, [K]"),
               per_call(required_array(
                   "power",
-                  "[Z, K], above 0; any input but k and l may have a leading axis of cosmologies")),
+                  "The power spectrum P at each chi and k, above 0, [Z, K]. For several "
+                  "cosmologies, give a leading axis to any input but --wavenumbers and --ells")),
               per_call({"power-chi", Kind::Array, "ARRAY",
-                        "[Y]: the distances of a power table that is [Y, K]"}),
-              or_number(required_array("ells", "[L]: multipoles")),
+                        "If P is tabulated at other distances than chi: those, [Y]; --power is "
+                        "then [Y, K]"}),
+              or_number(required_array("ells", "The multipoles, [L]")),
               per_call(or_number(
-                  {"noise", Kind::Array, "ARRAY", "[W] or a number, added to the diagonal"})),
+                  {"noise", Kind::Array, "ARRAY",
+                   "The noise to add to each window's auto-spectrum: [W] or one number"})),
               {.name = "outside",
                .kind = Kind::Choice,
                .value = "zero|extrapolate",
-               .help = "P beyond the table (default: refuse if that matters)",
+               .help = "Take P outside the tabulated k as zero, or as a power law (default: zero, "
+                       "but stop if a power law would change the spectra)",
                .same_as_absent = "zero"},
           },
       .plan =
           [](Context& context, const Arguments& arguments) {
             return std::make_unique<Limber>(context, arguments);
           },
-      .outputs = {{"cl", "The spectra, [L, W, W], after an axis of cosmologies, if any"}}};
+      .outputs = {{"cl", "The spectra: [L, W, W], or [B, L, W, W] for B cosmologies"}}};
 }
 
 }  // namespace shardrun::limber

@@ -7,7 +7,7 @@ namespace shardrun::search {
 JobSpec job_spec() {
   return {
       .name = "search",
-      .summary = "Exact similarity search in a sharded gallery",
+      .summary = "Exact similarity search: each query's best matches in a gallery of vectors",
       .examples =
           {"mpirun -n 2 shardrun search --gallery faces.npy --queries q.npy --top 5",
            "shardrun search --gallery faces.npy --queries q.csv --metric cosine --threshold 0.8 "
@@ -17,52 +17,67 @@ JobSpec job_spec() {
            "echo '[0.1, 0.7, 0.2]' | shardrun search --gallery points.npy --queries - --metric l2"},
       .options =
           {
-              read_on_gpu({"gallery", Kind::Array, "ARRAY", "The rows to search, [N,D]"}),
-              {"index", Kind::Path, "DIR", "In place of a gallery: an index that was saved"},
+              read_on_gpu({"gallery", Kind::Array, "ARRAY",
+                           "The vectors to search, one in each row, [N, D]"}),
+              {"index", Kind::Path, "DIR", "Search this saved index in place of --gallery"},
               {.name = "queries",
                .kind = Kind::Array,
                .value = "ARRAY",
-               .help = "[Q,D] or [D]; - answers each line of standard input",
+               .help =
+                   "The vectors to find matches for, [Q, D] or [D]; give - to answer each line of "
+                   "standard input",
                .takes_requests = true,
                .is_per_call = true,
                .is_replicated = true},
               per_call({"self", Kind::Flag, "",
-                        "Search the gallery against itself, leaving out each row's own index"}),
+                        "Use every gallery row as a query; a row does not match itself"}),
               {"metric", Kind::Choice, "dot|cosine|l2",
-               "The score; l2 is the distance. An index has its own", "dot"},
+               "Score by dot product, cosine similarity or Euclidean distance; a saved index has "
+               "its own",
+               "dot"},
               {.name = "top",
                .kind = Kind::Integer,
                .value = "K",
-               .help = "Keep each query's best K (default: 10, unless --threshold is given)",
+               .help =
+                   "Keep each query's K best matches (default: 10, unless --threshold is given)",
                .least = 1,
                .is_per_call = true},
-              per_call({"threshold", Kind::Real, "T", "Keep scores of at least T (l2: at most T)"}),
+              per_call({"threshold", Kind::Real, "T",
+                        "Keep matches that score at least T (l2: at most T)"}),
               per_call({"pairs", Kind::Flag, "",
-                        "With --self and --threshold: give each pair once, and their groups"}),
+                        "With --self and --threshold: list each matching pair once, and the groups "
+                        "that they connect"}),
               {.name = "names",
                .kind = Kind::Path,
                .value = "FILE",
-               .help = "A name for each gallery row: one on a line, or FILE:COLUMN",
+               .help = "A name for each gallery row: one on each line, or a table's column as "
+                       "FILE:COLUMN",
                .is_only_shown = true},
-              {"allow", Kind::Array, "ARRAY", "A mask [N] of the rows that may match"},
+              {"allow", Kind::Array, "ARRAY",
+               "1 for each row that may match and 0 for the others, [N]"},
               per_call(or_number(
                   {"allow-ids", Kind::Array, "ARRAY", "The ids of the rows that may match"})),
-              {"labels", Kind::Array, "ARRAY", "A whole number for each row, [N]"},
-              per_call(or_number({"query-labels", Kind::Array, "ARRAY",
-                                  "[Q]: a query matches only the rows with its label"})),
+              {"labels", Kind::Array, "ARRAY",
+               "An integer label for each gallery row, [N]; see --query-labels"},
+              per_call(or_number(
+                  {"query-labels", Kind::Array, "ARRAY",
+                   "A label for each query, [Q]; it then matches only the rows with that label"})),
               {"method", Kind::Choice, "auto|scan|screen",
-               "screen first builds a compact copy; the results are the same", "auto"},
+               "scan reads every row, and screen first rules out most with a compressed copy; only "
+               "the speed differs",
+               "auto"},
           },
       .plan = make_search,
       .outputs = {
           {"indices",
-           "The matches' ids, best first: [Q, K] padded with -1, or flat for a threshold alone"},
+           "The matches' ids (by default, row numbers), best first: [Q, K] padded with -1, or one "
+           "flat list for --threshold without --top"},
           {"scores", "Their scores, padded with NaN"},
-          {"offsets", "For a threshold alone: where each query's matches start, [Q + 1]"},
-          {"ids", "For self, where ids are not the rows' numbers or with an index: each row's id"},
-          {"first", "For pairs: the lower id of each"},
-          {"second", "For pairs: the higher id of each"},
-          {"groups", "For pairs: the lowest id in each row's connected group, [N]"}}};
+          {"offsets", "For that flat list: where each query's matches start, [Q + 1]"},
+          {"ids", "With --self, for a saved index or rows with their own ids: the id of each row"},
+          {"first", "With --pairs: the lower id of each pair"},
+          {"second", "With --pairs: the higher id of each pair"},
+          {"groups", "With --pairs: the lowest id in each row's connected group, [N]"}}};
 }
 
 const JobSpec& prepared_spec() {

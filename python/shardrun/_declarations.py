@@ -53,7 +53,7 @@ def signature(job: JobSpec) -> Signature:
 def docstring(job: JobSpec) -> str:
     def entry(name: str, text: str) -> str:
         # The command's remark on standard input does not hold here.
-        text = re.sub(r"; - .*standard input", "", text)
+        text = re.sub(r"; give - .*standard input", "", text)
         text = re.sub(r"--([a-z-]+)", lambda match: match[1].replace("-", "_"), text)
         return textwrap.fill(f"{name}: {text}", 88, initial_indent="  ", subsequent_indent="    ")
 

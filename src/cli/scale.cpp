@@ -187,11 +187,12 @@ Tool scale_tool() {
            {"shardrun scale --ranks 1,2,4,8 --out study -- search --gallery g.npy --queries q.npy",
             "shardrun scale --ranks 1,2,4,8 --weak gallery --out study -- search --gallery g.npy "
             "--queries q.npy"},
-           {{"ranks", Kind::Text, "LIST", "The rank counts", "", true},
-            {"out", Kind::Path, "DIR", "For scaling.csv, scaling.svg and the reports", "", true},
+           {{"ranks", Kind::Text, "LIST", "The rank counts to time, such as 1,2,4", "", true},
+            {"out", Kind::Path, "DIR", "The folder for scaling.csv, scaling.svg and the reports",
+             "", true},
             {"weak", Kind::Text, "OPTIONS",
-             "Weak scaling: these inputs are whole for the most ranks, and cut in proportion for "
-             "fewer"},
+             "Weak scaling: the largest rank count gets all of these inputs, and smaller ones a "
+             "part in proportion"},
             count_option("repeat", "Take the best of this many runs", "3", 1, 1'000'000),
             common_options({"overwrite"}).front()}},
           run_study};

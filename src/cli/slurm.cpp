@@ -217,10 +217,11 @@ Tool slurm_tool() {
         "--self \\\n"
         "    --checkpoint saved --out found | sbatch"},
        {count_option("gpus", "GPUs in all, with a rank for each (default: none)", "", 0, kMost),
-        count_option("gpus-per-node", "How many a node has (default: all on one node)", "", 1,
+        count_option("gpus-per-node", "The GPUs that a node has (default: all on one node)", "", 1,
                      kMost),
         count_option("nodes", "Nodes (default: as few as hold the GPUs)", "", 1, kMost),
-        count_option("ranks-per-node", "Without GPUs (default: 1)", "", 1, kMost),
+        count_option("ranks-per-node", "Ranks on each node, for a job without GPUs (default: 1)",
+                     "", 1, kMost),
         count_option("cpus-per-task", "Cores for each rank (default: 2 with a GPU, else 4)", "", 1,
                      kMost),
         {"time", Kind::Text, "H:M:S", "The time limit"},
