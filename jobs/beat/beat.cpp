@@ -215,23 +215,26 @@ std::vector<Option> options() {
       {.name = "times",
        .kind = Kind::Array,
        .value = "ARRAY",
-       .help = "In seconds, with a row for each chirp: [R,C]",
+       .help = "The sample times in seconds, [R, C] for R chirps of C samples",
        .required = true,
        .takes_any_shape = true},
-      or_number(required_array("delays", "Round trips in seconds: [T], or [T,R] if targets move")),
+      or_number(required_array("delays",
+                               "Each target's round-trip time in seconds: [T], or [T, R] if it "
+                               "changes from chirp to chirp")),
       or_number({.name = "gains",
                  .kind = Kind::Array,
                  .value = "ARRAY",
-                 .help = "Real or complex, [T] (default: 1)",
+                 .help = "Each target's amplitude, real or complex, [T] (default: 1)",
                  .takes_complex = true}),
       {"carrier", Kind::Real, "HZ", "The frequency at the start of a chirp", "", true},
-      {"slope", Kind::Real, "HZ/S", "How fast the frequency rises", "", true}};
+      {"slope", Kind::Real, "HZ/S", "How fast the frequency rises during a chirp", "", true}};
   constexpr std::array kOfNoise{"freqs", "amps", "phases", "mask", "count", "seed", "tol"};
   for (Option option : tones::job_spec().options) {
     option.is_per_call = false;
     if (std::ranges::contains(kOfNoise, option.name)) all.push_back(option);
   }
-  all.push_back({"split", Kind::Choice, "auto|targets|times", "What the ranks divide", "auto"});
+  all.push_back({"split", Kind::Choice, "auto|targets|times",
+                 "Whether the ranks divide the targets or the times among them", "auto"});
   return all;
 }
 
@@ -248,10 +251,12 @@ JobSpec job_spec() {
           [](Context& context, const Arguments& arguments) {
             return std::make_unique<BeatJob>(context, arguments);
           },
-      .outputs = {{"beat", "Complex, in the times' shape, after an axis of realisations, if any"},
-                  {"freqs", "With a mask: the tones' frequencies"},
-                  {"amps", "With a mask: their amplitudes"},
-                  {"phases", "With a mask: their phases"}}};
+      .outputs = {
+          {"beat",
+           "The complex beat signal, in the shape of --times; realisations add a leading axis"},
+          {"freqs", "With --mask: the tones' frequencies"},
+          {"amps", "With --mask: their amplitudes"},
+          {"phases", "With --mask: their phases"}}};
 }
 
 }  // namespace shardrun::beat

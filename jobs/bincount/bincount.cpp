@@ -160,25 +160,27 @@ void Problem::refuse_rows(Range rows) const {
 }
 
 JobSpec job_spec() {
-  return {.name = "bincount",
-          .summary = "Count how often each whole number occurs, or add up its weights",
-          .examples =
-              {"mpirun -n 2 shardrun bincount --values labels.npy --minlength 1000 --out counted"},
-          .options =
-              {
-                  read_on_gpu(required_array("values", "Whole numbers from 0, [N]")),
-                  read_on_gpu(
-                      or_number({"weights", Kind::Array, "ARRAY", "Add these in place of 1, [N]"})),
-                  count_option("minlength", "The least number of bins", "0", 0, kMostBins),
-                  count_option("max-bins", "Refuse a value that would need more bins", "268435456",
-                               1, kMostBins),
-              },
-          .plan = [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
-            if (arguments.has("weights"))
-              return std::make_unique<Bincount<WeightSum>>(context, arguments);
-            return std::make_unique<Bincount<Index>>(context, arguments);
+  return {
+      .name = "bincount",
+      .summary = "Count how often each whole number occurs, or add up its weights",
+      .examples =
+          {"mpirun -n 2 shardrun bincount --values labels.npy --minlength 1000 --out counted"},
+      .options =
+          {
+              read_on_gpu(required_array("values", "The integers to count, 0 or more, [N]")),
+              read_on_gpu(or_number(
+                  {"weights", Kind::Array, "ARRAY",
+                   "A weight for each value, [N]; a bin then sums weights in place of counting"})),
+              count_option("minlength", "The least number of bins", "0", 0, kMostBins),
+              count_option("max-bins", "Refuse a value that would need more bins", "268435456", 1,
+                           kMostBins),
           },
-          .outputs = {{"counts", "Each bin's count, or the sum of its weights"}}};
+      .plan = [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
+        if (arguments.has("weights"))
+          return std::make_unique<Bincount<WeightSum>>(context, arguments);
+        return std::make_unique<Bincount<Index>>(context, arguments);
+      },
+      .outputs = {{"counts", "Each bin's count, or the sum of its weights"}}};
 }
 
 JobSpec generator_spec() {

@@ -255,9 +255,11 @@ JobSpec job_spec() {
       .examples = {"mpirun -n 2 shardrun cholesky --matrices kernels.npy --rhs y.npy --out solved"},
       .options =
           {
-              required_array("matrices", "[B, D, D], with any leading axes, or one [D, D]"),
+              required_array("matrices",
+                             "The matrices: [B, D, D], where B may be several axes, or one [D, D]"),
               {"rhs", Kind::Array, "ARRAY",
-               "Right-hand sides: [B, D] or [B, D, M]; for one matrix, [D] or [D, M]"},
+               "Solve A x = rhs for these right-hand sides: [B, D] or [B, D, M]; for one matrix, "
+               "[D] or [D, M]"},
           },
       .plan = [](Context& context, const Arguments& arguments) -> std::unique_ptr<Job> {
         const auto is_narrow = [&](const char* name) {
@@ -271,7 +273,7 @@ JobSpec job_spec() {
       },
       .outputs = {{"factor", "The lower triangular factors"},
                   {"logdet", "The logarithms of the determinants"},
-                  {"solution", "For the right-hand sides, in their shape"}}};
+                  {"solution", "With --rhs: the solutions x, in its shape"}}};
 }
 
 JobSpec generator_spec() {

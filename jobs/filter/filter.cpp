@@ -203,15 +203,16 @@ JobSpec job_spec() {
            "heavy"},
       .options =
           {
-              read_on_gpu(
-                  {"column", Kind::NamedArrays, "NAME=ARRAY", "A column, [N]; repeat it for each"}),
+              read_on_gpu({"column", Kind::NamedArrays, "NAME=ARRAY",
+                           "A named column, [N]; repeat the option for each"}),
               read_on_gpu({"table", Kind::Table, "FILE",
-                           "Take every column of a text file with a header, or every array of a "
-                           "container"}),
+                           "Take all the columns of a file, such as CSV with a header, Parquet, "
+                           ".npz or HDF5"}),
               {.name = "where",
                .kind = Kind::Texts,
                .value = "CONDITION",
-               .help = "A column, one of == != < <= > >=, and a number; repeat it for each",
+               .help = "A condition such as 'w>0.5': a column, one of == != < <= > >=, and a "
+                       "number; repeat the option for each",
                .required = true},
           },
       .plan =

@@ -282,13 +282,14 @@ JobSpec job_spec() {
                   {.name = "values",
                    .kind = Kind::Array,
                    .value = "ARRAY",
-                   .help = "Numbers, in any shape",
+                   .help = "The numbers to summarise, in any shape",
                    .required = true,
                    .takes_any_shape = true,
                    .is_read_on_gpu = true},
                   {"axis", Kind::Choice, "0",
                    "Reduce over the first axis only (default: over all elements)"},
-                  {"skip-nan", Kind::Flag, "", "Leave NaN out, in place of letting it spread"},
+                  {"skip-nan", Kind::Flag, "",
+                   "Ignore NaN values, which otherwise make the results NaN"},
               },
           .plan =
               [](Context& context, const Arguments& arguments) {
@@ -303,8 +304,8 @@ JobSpec job_spec() {
                       {"var", "The population variance"},
                       {"min", "The least value"},
                       {"max", "The greatest value"},
-                      {"argmin", "The first place of the least value"},
-                      {"argmax", "The first place of the greatest value"}}};
+                      {"argmin", "The index of the first least value"},
+                      {"argmax", "The index of the first greatest value"}}};
 }
 
 JobSpec generator_spec() {

@@ -425,46 +425,55 @@ JobSpec job_spec() {
            "--out sum"},
       .options =
           {
-              per_call(or_number({"freqs", Kind::Array, "ARRAY", "Frequencies f in Hz, [F]"})),
-              per_call(
-                  or_number({"amps", Kind::Array, "ARRAY",
-                             "M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations"})),
               per_call(or_number(
-                  {"phases", Kind::Array, "ARRAY", "In radians, [F] or [B,F] (default: 0)"})),
+                  {"freqs", Kind::Array, "ARRAY", "The tones' frequencies f in Hz, [F]"})),
+              per_call(or_number({"amps", Kind::Array, "ARRAY",
+                                  "The amplitudes M, where a tone is 2 M cos(2 pi f t + phase): "
+                                  "[F], or [B, F] for B realisations"})),
+              per_call(or_number({"phases", Kind::Array, "ARRAY",
+                                  "The phases in radians, [F] or [B, F] (default: 0)"})),
               {.name = "times",
                .kind = Kind::Array,
                .value = "ARRAY",
-               .help = "In seconds; any shape, order and gaps",
+               .help = "The sample times in seconds, in any shape and order, evenly spaced or not",
                .required = true,
                .takes_any_shape = true},
               per_call(or_number({"delays", Kind::Array, "ARRAY",
-                                  "Give signal(t) - signal(t - delay) for each target: [T], or "
-                                  "[T,R] for the times' R "
-                                  "rows"})),
+                                  "Compute signal(t) - signal(t - delay) for T delays in seconds: "
+                                  "[T], or [T, R] if they differ among the R rows of --times"})),
               per_call({"mask", Kind::Array, "FILE",
-                        "Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)"}),
+                        "In place of --freqs, --amps and --phases: draw noise from a data sheet's "
+                        "table, with rows of offset (Hz) and phase noise (dBc/Hz)"}),
               {.name = "count",
                .kind = Kind::Integer,
                .value = "F",
-               .help = "The mask's tones, log-spaced (default: as many as Gaussian noise needs)",
+               .help = "With --mask: the number of tones, log-spaced (default: enough for the "
+                       "noise to be Gaussian)",
                .least = 1,
                .most = Index{1} << 36,
                .is_per_call = true},
-              per_call({"seed", Kind::Integer, "S", "For the mask's phases (default: 0)"}),
-              {"tol", Kind::Real, "E", "The error allowed, over the sum of the amplitudes", "1e-8"},
-              {"split", Kind::Choice, "auto|tones|times", "What the ranks divide", "auto"},
+              per_call({"seed", Kind::Integer, "S",
+                        "With --mask: the seed of the random phases (default: 0)"}),
+              {"tol", Kind::Real, "E",
+               "The error allowed in the sum of tones, relative to the sum of their amplitudes",
+               "1e-8"},
+              {"split", Kind::Choice, "auto|tones|times",
+               "Whether the ranks divide the tones or the times among them", "auto"},
               {"method", Kind::Choice, "auto|direct|lattice|rows|scattered",
-               "auto takes the cheapest", "auto"},
+               "The algorithm: direct adds up cosines, and the others use FFTs; auto picks the "
+               "fastest",
+               "auto"},
           },
       .plan =
           [](Context& context, const Arguments& arguments) {
             return std::make_unique<ToneJob>(context, arguments);
           },
       .outputs = {{"signal",
-                   "In the times' shape, after an axis of realisations and one of targets, if any"},
-                  {"freqs", "With a mask: the tones' frequencies"},
-                  {"amps", "With a mask: their amplitudes"},
-                  {"phases", "With a mask: their phases"}}};
+                   "The sum at each time, in the shape of --times; realisations and then delays "
+                   "add leading axes"},
+                  {"freqs", "With --mask: the tones' frequencies"},
+                  {"amps", "With --mask: their amplitudes"},
+                  {"phases", "With --mask: their phases"}}};
 }
 
 }  // namespace shardrun::tones
