@@ -43,6 +43,20 @@ inline long double log_determinant(const Wide& factor, Index dims) {
   return sum;
 }
 
+/// ‖L⁻¹·(point − mean)‖², for the lower `factor` L.
+inline long double squared_mahalanobis(const Wide& factor, const double* point, const double* mean,
+                                       Index dims) {
+  Wide z(dims);
+  long double sum = 0;
+  for (Index i = 0; i < dims; ++i) {
+    z[i] = static_cast<long double>(point[i]) - mean[i];
+    for (Index j = 0; j < i; ++j) z[i] -= factor[i * dims + j] * z[j];
+    z[i] /= factor[i * dims + i];
+    sum += z[i] * z[i];
+  }
+  return sum;
+}
+
 template <class T>
 void append(std::vector<T>& values, const std::vector<T>& more) {
   values.insert(values.end(), more.begin(), more.end());

@@ -59,15 +59,9 @@ struct Mixture {
     const long double constant =
         dims * std::log(2 * std::numbers::pi) + log_determinant(factor, dims);
     Wide all(points.size() / dims);
-    Wide z(dims);
     for (Index row = 0; row < std::ssize(all); ++row) {
-      long double distance = 0;
-      for (Index i = 0; i < dims; ++i) {
-        z[i] = static_cast<long double>(points[row * dims + i]) - means[k * dims + i];
-        for (Index j = 0; j < i; ++j) z[i] -= factor[i * dims + j] * z[j];
-        z[i] /= factor[i * dims + i];
-        distance += z[i] * z[i];
-      }
+      const long double distance =
+          squared_mahalanobis(factor, &points[row * dims], &means[k * dims], dims);
       all[row] = weights[k] * std::exp(-(constant + distance) / 2);
     }
     return all;

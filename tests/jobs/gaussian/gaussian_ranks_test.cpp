@@ -83,14 +83,8 @@ struct Mixture {
     for (Index k = 0; k < count; ++k) {
       const Wide factor = lower_factor(&covariances[k * dims * dims], dims);
       for (Index row = 0; row < rows; ++row) {
-        Wide z(dims);
-        long double distance = 0;
-        for (Index i = 0; i < dims; ++i) {
-          z[i] = static_cast<long double>(points[row * dims + i]) - means[k * dims + i];
-          for (Index j = 0; j < i; ++j) z[i] -= factor[i * dims + j] * z[j];
-          z[i] /= factor[i * dims + i];
-          distance += z[i] * z[i];
-        }
+        const long double distance =
+            squared_mahalanobis(factor, &points[row * dims], &means[k * dims], dims);
         const Index at = row * count + k;
         wanted[at] = -(dims * log_two_pi + log_determinant(factor, dims) + distance) / 2;
         bounds[at] = (is_single ? 1e-5 : 1e-10) * (dims + distance);
