@@ -18,7 +18,8 @@ using cuda::DeviceArray;
 constexpr Index kMostPairsAtOnce = Index{1} << 36;
 /// Exponents are counted in sixteenths of an octave.
 constexpr int kSteps = 16;
-/// No weight is smaller, and an agent is faint if none of its weights reaches the second.
+/// Smaller weights are raised to the floor. An agent is faint if all its weights are below
+/// `kFaintExponent`.
 constexpr int kFloorExponent = -1000 * kSteps;
 constexpr int kFaintExponent = -800 * kSteps;
 /// Below every angle, so that the largest of the ranks' values is the new angle, if there is one.

@@ -11,7 +11,7 @@
 namespace shardrun::gaussian {
 namespace {
 
-/// Of u and of W, to float32.
+/// For `SingleTest`: the centred row u and the whitening matrix W are each rounded to float32.
 constexpr double kFloatRoundings = 2;
 
 /// A component in float32.
@@ -115,7 +115,7 @@ class Scorer {
     }
   }
 
-  /// It leaves the sizes at the start of `spare_`.
+  /// It leaves the centred rows' squared lengths at the start of `spare_`.
   template <class S, class T>
   void measure_strips(const Operands<S, T>& operands, const S* strips, Index rows,
                       double* distances) {

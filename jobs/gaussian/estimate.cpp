@@ -8,7 +8,8 @@ namespace {
 
 /// scikit-learn adds this mass at the origin to each component, so none divides by zero.
 constexpr double kAddedMass = 10 * 0x1p-52;
-/// A mean may move by the root of this many variances, which costs its covariance three digits.
+/// The most that a mean's squared shift may be, in variances. Cancellation then costs its
+/// covariance three digits.
 constexpr double kMostCancellation = 1e3;
 
 /// One component's rows, weighted by their posteriors.

@@ -27,8 +27,8 @@ struct Moments {
   /// What is added to each variance.
   double regularize;
 
-  /// Moves to its new mean each centre from which that lies so many standard deviations that the
-  /// covariance would cancel. If it has moved any, the rows must be summed again.
+  /// Moves a centre to its new mean if the two are so far apart that the covariance would lose
+  /// digits by cancellation. If it has moved any, the rows must be summed again.
   [[nodiscard]] bool recentre() const;
   void estimate(const Problem& problem, const Parameters& parameters) const;
 };

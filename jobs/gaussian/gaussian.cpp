@@ -87,7 +87,8 @@ class Gaussian final : public Job {
   }
 
   void run() override {
-    // A checkpoint of release 0.1.0 has no note of its rule, and goes on with that release's.
+    // A checkpoint of release 0.1.0 does not record this choice. Its rows were scored without the
+    // test of the support, and so the rest must be.
     if (tests_support_)
       tests_support_ = context_.choice("tests support", context_.finished("rows").empty());
     const Index count = problem_.components;

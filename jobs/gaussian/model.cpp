@@ -14,7 +14,7 @@ namespace {
 /// No point of a Gaussian lies further from its mean than this many standard deviations.
 constexpr double kDeviations = 8;
 
-/// SciPy's: with --allow-singular, eigenvalues up to this share of the largest count as zero.
+/// As in SciPy: with --allow-singular, eigenvalues up to this share of the largest count as zero.
 double pseudo_inverse_cut(DType dtype) {
   const double precision = cholesky::precision_of(dtype);
   return precision * (precision < 1e-10 ? 1e6 : (precision < 1e-5 ? 1e3 : 4));
@@ -134,7 +134,8 @@ class Whitener {
                 static_cast<double>(dims_) * 0x1p-52);
   }
 
-  /// Whether the least eigenvalue stands clear of the rounding. It refuses one below that.
+  /// Whether the least eigenvalue stands clear of the rounding. It refuses one that is clearly
+  /// negative.
   [[nodiscard]] bool is_regular(Index index, const double* inverse) const {
     const auto squares = [&](const double* matrix) {
       return std::inner_product(matrix, matrix + dims_ * dims_, matrix, 0.0);

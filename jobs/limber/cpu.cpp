@@ -30,7 +30,7 @@ class Integrator {
   template <int kWidth>
   void integrate(const Cosmology& cosmology, Range ells, double* out) {
     const Index panels = ceil_div(ells.size(), kPanel);
-    // The first two are [multipole][node].
+    // `powers` and `weights` are [multipole][node].
     double* powers = terms_.data();
     double* weights = powers + panels * kPanelValues;
     double* products = weights + panels * kPanelValues;

@@ -29,7 +29,7 @@ struct TableSpan {
   double least;
   double most;
 
-  /// Of a number, or of each lane of a vector: 0 for no.
+  /// Non-zero if the table covers `k`, which is a number or a SIMD vector of them.
   template <class K>
   [[nodiscard]] SHARDRUN_INLINE auto holds(const K& k) const {
     return (k >= least) & (k <= most);

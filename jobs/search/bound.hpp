@@ -1,8 +1,8 @@
 // The screen's bound, for every backend. docs/search-bound.md has the proof.
 //
 // A row becomes int8 codes and a few float terms, and a query int8 codes, a weight for each term
-// and a bound threshold. If the pair's exact signed score reaches the signed score that the bound
-// threshold was made for, then
+// and a bound threshold. The bound threshold is made from the signed score that a match needs, such
+// as the K-th best so far. For every pair that reaches that score,
 //
 //     (query codes · row codes) × terms[kStep] + Σ weights[j] × terms[j]  ≥  bound threshold
 //

@@ -27,7 +27,7 @@ inline constexpr Index kMostPlaneQueries = 8;
 /// A tile is [plane][group][place] in bytes, with the top plane first, and then [term][row] in
 /// floats.
 struct PlaneLayout {
-  /// Of eight dimensions, the first in the lowest bit.
+  /// A group is a byte of eight dimensions, with the first in the lowest bit.
   Index groups;
   int bits;
   int term_count;

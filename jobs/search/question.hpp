@@ -17,7 +17,7 @@ struct Question {
   std::optional<std::vector<Index>> allowed_rows;
   std::vector<Index> query_labels;
 
-  /// They point into this, `gallery` and `labels`.
+  /// The rules point into this question, `gallery` and `labels`.
   [[nodiscard]] Rules rules(const Gallery& gallery,
                             const std::optional<std::vector<Index>>& labels) const;
   [[nodiscard]] bool has_threshold() const { return std::isfinite(wanted.least_score); }
@@ -30,7 +30,7 @@ Wanted read_wanted(const Arguments& arguments, const Gallery& gallery, Index lis
 Question read_question(const Arguments& arguments, const Gallery& gallery, bool has_labels,
                        Index list_bytes, bool pads);
 
-/// From one label for each of the gallery's places, one for each of its rows.
+/// `given` has a label for each row that is left. The result has one for the removed rows too.
 std::vector<Index> read_labels(const Array& given, const Gallery& gallery);
 
 }  // namespace shardrun::search

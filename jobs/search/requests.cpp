@@ -89,7 +89,7 @@ class Vectors {
   Index dims_;
 };
 
-/// As options for a call.
+/// Reads a request that is a JSON object, and gives its keys to `request` as a call's options.
 void read_object(std::string_view line, Request& request,
                  const std::function<Array(const Json&)>& read_vectors) {
   const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {

@@ -37,7 +37,7 @@ struct Rules {
     return (place < listed_count && listed[place] == row) == lists_allowed;
   }
 
-  /// Without the rules for `--self`.
+  /// Whether the list and the labels let the pair match. It leaves out the rules for `--self`.
   [[nodiscard]] SHARDRUN_PORTABLE bool allows(Index query, Index row) const {
     return (labels == nullptr || labels[row - first_labelled] == query_labels[query]) &&
            allows(row);

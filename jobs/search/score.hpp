@@ -42,7 +42,8 @@ SHARDRUN_PORTABLE double squared_length(const T* row, Index dims) {
   return ordered_sum(dims, [&](Index d) { return static_cast<double>(row[d]) * row[d]; });
 }
 
-/// A signed score is a score turned so that more is better. The same step turns it back.
+/// Gives the signed score, for which more is always better: an l2 distance is negated. The same
+/// call turns it back.
 SHARDRUN_PORTABLE inline double oriented(Metric metric, double value) {
   return metric == Metric::L2 ? -value : value;
 }

@@ -28,7 +28,8 @@ namespace {
 
 /// Coding a row costs about as much as scoring it this many times.
 constexpr Index kQueriesToScreen = 6;
-/// From here on, keeping the codes adds little to the whole, and later batches reuse them.
+/// With at least this many queries, keeping the codes adds little to the whole, and later batches
+/// reuse them.
 constexpr Index kQueriesToKeepCodes = 128;
 
 std::string describe(const char* role, const Array& matrix, Index rows) {
@@ -253,9 +254,9 @@ class Search final : public Job {
     return change;
   }
 
-  /// A call that is not a search.
+  /// Serves a call that changes, saves or describes the gallery, and searches nothing.
   void keep_up(const Arguments& arguments, Gallery::Change change) {
-    // It is made on all ranks or none.
+    // So that the change is made on all ranks or none.
     context_.team().barrier();
     write_whole<Index>("ids", {std::ssize(change.ids)}, change.ids);
     gallery_.apply(std::move(change));
@@ -269,7 +270,7 @@ class Search final : public Job {
     if (detail == "contents") write_contents();
   }
 
-  /// What a copy needs beside the ids.
+  /// Writes what a copy of the index needs beside the ids, as for Python's pickle.
   void write_contents() {
     const Gallery left = gallery_.compacted();
     write_copy(context_, "vectors", left.problem_of(Range{0, left.rows()}).gallery);
@@ -297,7 +298,8 @@ class Search final : public Job {
     if (context_.is_root()) context_.write(name, 0, values);
   }
 
-  /// A threshold such as 0.8 is usually meant for unit vectors.
+  /// Suggests --metric cosine if a threshold let very many matches through, since one such as 0.8
+  /// is usually meant for unit vectors.
   void advise(Index matches) {
     const Array& gallery = gallery_.contents().vectors;
     const double places =

@@ -23,7 +23,7 @@ namespace fs = std::filesystem;
 
 using Fill = std::function<void(Table&)>;
 
-/// A long table may be stopped, and notices failed ranks.
+/// Wraps `fill` so that writing a long table can be stopped, and notices failed ranks.
 Fill polling(Context& context, Fill fill) {
   struct Polling final : Table {
     Polling(Context& given, Table& inner) : context(given), table(inner) {}

@@ -37,8 +37,8 @@ void discard_standard_input();
 /// The full path of the running program.
 std::string own_path();
 
-/// Without an MPI plugin the tasks would not join, and without the rest the others would wait for a
-/// dead one.
+/// The start of an srun command. Without an MPI plugin the tasks would not join, and without
+/// --kill-on-bad-exit they would wait for one that has died.
 std::string srun_with(const std::string& plugin);
 
 /// Replaces this process by a launcher that runs the program with these arguments: srun within a

@@ -30,7 +30,7 @@ using Environment = std::function<const char*(const char*)>;
 /// `ancestors` count. With none in sight, as in a container, the largest claim counts.
 Tasks decide_tasks(const Environment& environment, const std::vector<std::string>& ancestors);
 
-/// That, for this process.
+/// `decide_tasks` for this process.
 const Tasks& own_tasks();
 
 /// The nearest ancestor that is mpirun or its daemon; 0 if there is none.

@@ -19,7 +19,7 @@ void yield_to_signal();
 /// mpirun sends one to the other ranks as soon as the first exits with a failure.
 int settle_status(int status);
 
-/// Names that folder; an empty path names none.
+/// Names the unfinished folder; an empty path names none.
 void remove_on_signal(const std::string& folder);
 /// Removes it now, for a run that is being abandoned.
 void remove_unfinished_folder();

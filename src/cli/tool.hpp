@@ -13,7 +13,7 @@ namespace shardrun::cli {
 struct ToolCall {
   std::string program;
   const std::vector<JobEntry>& jobs;
-  /// Resolved.
+  /// Checked and typed, with the defaults filled in.
   Arguments arguments;
   /// The words after `--`.
   std::vector<std::string> rest;

@@ -13,7 +13,7 @@ class Blas {
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
 
-  /// See Device::substitute.
+  /// See Device::trsm.
   void trsm(const DeviceArray<double*>& factors, Index dims, const DeviceArray<double*>& rhs,
             Index columns, bool backward) const;
 

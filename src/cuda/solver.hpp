@@ -13,7 +13,7 @@ class Solver {
   Solver(const Solver&) = delete;
   Solver& operator=(const Solver&) = delete;
 
-  /// See Device::factorise.
+  /// See Device::potrf.
   void potrf(double* matrices, Index dims, Index count, int* failures) const;
 
  private:

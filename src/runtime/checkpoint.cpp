@@ -24,7 +24,7 @@ constexpr std::string_view kDeclarePrefix = "declare ";
 /// It holds the job's method, and then a zero.
 constexpr const char* kFinishedState = "finished";
 
-/// What the ranks agree to do next. The largest wish wins.
+/// What the ranks agree to do next. Each rank proposes one, and the largest is taken.
 constexpr double kSave = 1;
 constexpr double kStop = 2;
 constexpr double kLeave = 3;
@@ -156,7 +156,7 @@ void Checkpoint::require_same_run(std::string_view saved) const {
   for (std::string_view own = fingerprint_; !own.empty() || !saved.empty();) {
     const std::string_view then = take_line(saved);
     const std::string_view now = take_line(own);
-    // Release 0.1.0 did not note these, which come last.
+    // Release 0.1.0 did not record the options that name files, whose lines come last.
     if (then != now && !(then.empty() && now.starts_with(kPathLine))) {
       refuse(
           "the checkpoint in {} is from other inputs or options ('{}' then, '{}' now); repeat the "

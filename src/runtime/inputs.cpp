@@ -8,8 +8,8 @@
 namespace shardrun {
 namespace {
 
-/// Of pieces spread over the array's files, so that nothing need be decoded; or of about `count`
-/// elements of an array from elsewhere.
+/// A checksum of pieces spread over the array's files, so that nothing need be decoded; or of about
+/// `count` elements of an array from elsewhere.
 std::uint64_t sample_checksum(const Array& array, Index count) {
   constexpr Index kPieces = 64;
   constexpr Index kPiece = 4 * kKiB;

@@ -36,7 +36,7 @@ class PreparedJob::State {
       Resources resources = session_->resources_for(spec_);
       resources.has_checkpoint = false;
       resources.is_prepared = true;
-      // An index would take it all, and leave nothing for the session's other calls.
+      // An index would take all the memory, and leave nothing for the session's other calls.
       resources.set_memory(resources.memory - std::min(resources.memory / 4, 256 * kMiB));
       label_ = fmt::format("{} (prepared job {})", spec_.name, ++session_->prepared_count);
       Team& team = *session_->team;
@@ -88,7 +88,7 @@ class PreparedJob::State {
   }
 
   std::shared_ptr<SessionState> session_;
-  /// Without the options of a call, and with those alone.
+  /// The job's spec in two parts: with the options for preparing, and with those of a call.
   JobSpec spec_;
   JobSpec call_spec_;
   std::vector<std::shared_ptr<const void>> keepers_;

@@ -44,7 +44,7 @@ class ShardServer {
   std::mutex fetch_mutex_;
   std::atomic<bool> is_in_call_ = false;
 
-  /// For these three. The thread holds it while it calls MPI.
+  /// It guards the next three members. The thread holds it while it calls MPI.
   std::mutex mutex_;
   bool serves_ = false;
   std::map<Index, std::weak_ptr<const Array>> offers_;

@@ -68,7 +68,8 @@ void sweep(Context& context, const std::string& name, const Blocks& blocks,
   const std::string key = detail::next_use(context, name);
   auto& done = context.finished(key);
   detail::forget_after_step(context, "done " + key, [&done] { done.clear(); });
-  // It outlasts the sweep, so that a job with many short ones does not feel its way each time.
+  // The slice length outlasts the sweep, so a job with many short sweeps need not find it anew each
+  // time.
   Context::Pace& pace = context.pace(name);
   for (Range slice = first_gap(done, own); team.max(slice.empty() ? 0 : 1) > 0;
        slice = first_gap(done, own)) {

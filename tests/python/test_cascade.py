@@ -49,9 +49,9 @@ def test_planes(kind, metric, tmp_path):
         wanted = scan(gallery, queries, metric, top=5)
         found = sr.Index.load(tmp_path / "index").search(queries, 5)
         assert_same(found, [wanted["scores"], wanted["indices"]])
-        bar = wanted["scores"][0, 2]
-        wanted = scan(gallery, queries, metric, threshold=bar)
-        found = sr.Index.load(tmp_path / "index").range_search(queries, bar)
+        threshold = wanted["scores"][0, 2]
+        wanted = scan(gallery, queries, metric, threshold=threshold)
+        found = sr.Index.load(tmp_path / "index").range_search(queries, threshold)
         assert_same(found, [wanted[name] for name in ("offsets", "scores", "indices")])
 
 
@@ -105,13 +105,14 @@ def test_many_queries_on_few_rows(kind, metric):
 def test_each_pair_is_found_once(kind, metric):
     gallery = DATA[kind](4500)
     index = sr.Index(gallery, metric)
-    bar = np.median(index.search(gallery[:50], 3)[0][:, 2])
-    offsets, scores, ids = index.range_search(gallery, bar)
+    threshold = np.median(index.search(gallery[:50], 3)[0][:, 2])
+    offsets, scores, ids = index.range_search(gallery, threshold)
     rows = np.repeat(np.arange(len(gallery)), np.diff(offsets))
     others = rows != ids
     counts = np.bincount(rows[others], minlength=len(gallery))
     assert_same(
-        index.range_search(None, bar), [np.r_[0, np.cumsum(counts)], scores[others], ids[others]]
+        index.range_search(None, threshold),
+        [np.r_[0, np.cumsum(counts)], scores[others], ids[others]],
     )
     order = [i for i in np.lexsort((ids, rows)) if rows[i] < ids[i]]
-    assert_same(index.pairs(bar), [rows[order], ids[order], scores[order]])
+    assert_same(index.pairs(threshold), [rows[order], ids[order], scores[order]])

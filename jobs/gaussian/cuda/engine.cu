@@ -107,7 +107,7 @@ class CudaEngine final : public Engine<Out> {
   static constexpr bool kTriesSingle = Mixture::kTriesSingle;
 
   [[nodiscard]] Index model_bytes() const { return Mixture::bytes(problem_); }
-  /// These three are for one row.
+  /// These three functions count the bytes for one row.
   [[nodiscard]] Index input_bytes() const { return problem_.dims * kBytes<Stored>; }
   [[nodiscard]] Index output_bytes() const { return problem_.output_bytes(kBytes<Out>); }
   [[nodiscard]] Index row_bytes() const {

@@ -80,7 +80,7 @@ class CudaFitEngine final : public FitEngine {
     const Index factorising = problem_.is_diagonal ? 0 : 32 * dims * dims + 64;
     return Mixture::bytes(problem_) + problem_.count() * (8 * dims + 4 + factorising) + 4 * kKiB;
   }
-  /// These two are for one block.
+  /// These two functions count the bytes for one block.
   [[nodiscard]] Index input_bytes() const {
     return plan_.blocks.block_length * problem_.dims * kBytes<Stored>;
   }

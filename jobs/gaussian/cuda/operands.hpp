@@ -32,7 +32,7 @@ struct Axes {
 
 struct Double {
   using Real = double;
-  /// A lane's part of a chunk of one row, and its rows.
+  /// A lane holds `kQuads` quads of a chunk, for each of `kRows` rows.
   static constexpr int kQuads = 1;
   static constexpr int kRows = 2;
   /// W is stored times this.

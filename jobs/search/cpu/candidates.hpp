@@ -26,7 +26,7 @@ class Candidates {
     bound_thresholds_.resize(bounds.size());
   }
 
-  /// By query. They may only be too low.
+  /// One for each query. One that is out of date is too low, which loses no match.
   [[nodiscard]] const float* bound_thresholds() const { return bound_thresholds_.data(); }
   [[nodiscard]] Index waiting() const { return std::ssize(waiting_); }
 

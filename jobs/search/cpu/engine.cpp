@@ -11,13 +11,13 @@
 namespace shardrun::search {
 namespace {
 
-/// All but the kept codes fits in this, unless one query or one thread needs more.
+/// The limit on all memory but that of the kept codes, unless one query or one thread needs more.
 constexpr Index kMostWorkingBytes = 128 * kMiB;
 /// The queries' codes should stay in a core's second-level cache.
 constexpr Index kBatchCodeBytes = 256 * kKiB;
 constexpr Index kMostQueries = 4096;
 constexpr Index kSeedRows = 2048;
-/// With fewer, rotating the queries costs more than it saves.
+/// With fewer rows in the shard, rotating the queries costs more than it saves.
 constexpr Index kLeastRotatedRows = 4 * kKiB;
 /// Threads take whole queries when the shard is this small, and so share nothing.
 constexpr Index kSmallShardValues = 4 * kMiB;
@@ -190,7 +190,7 @@ class CpuEngine final : public Engine {
     const Index block = problem_.blocks().block_length;
     kept_ = CodeStore(codable_rows_, problem_.dims(), fitted_->quantiser().term_count(),
                       kernels_.strip_rows());
-    // Whole huge pages to a thread, or two would wait for the same one to be cleared.
+    // Each thread gets whole huge pages, or two would wait for the same one to be cleared.
     const Index run =
         std::clamp<Index>(codable_rows_ / block / (Index{4} * worker_count_), 1, 32) * block;
     context_.parallel({shard_.begin, shard_.begin + codable_rows_}, run, worker_count_,
@@ -205,7 +205,8 @@ class CpuEngine final : public Engine {
     return store.rows().slice({rows.begin - shard_.begin, rows.end - shard_.begin});
   }
 
-  /// As many queries are expected as have come so far, or as are known to come.
+  /// Rotates the rows if that would pay. It expects as many further queries as have come so far, or
+  /// `queries_left` if that is more.
   void consider_rotation(const Batch& batch, const Selection& selection, Index queries_left) {
     if (!may_rotate_ || kept_rows_ < shard_.size() || batch.count <= kMostPlaneQueries) return;
     const auto rows = static_cast<double>(shard_.size());
@@ -305,7 +306,7 @@ class CpuEngine final : public Engine {
   Index working_bytes_ = 0;
   Index code_budget_ = 0;
   Index most_queries_ = 1;
-  /// On any rank.
+  /// The most on any rank, so that all ranks size their batches alike.
   Index most_threads_ = 1;
   int worker_count_ = 1;
   bool has_filter_ = false;

@@ -126,7 +126,7 @@ class Kernels {
                         std::span<Hit> nominees) const = 0;
 
   /// Codes a row into a slot of each level's tile. With no `row`, the slot matches nothing. The
-  /// last two take a row of the quantiser's padded length.
+  /// last two arguments each hold a row of the quantiser's padded length.
   virtual void code_planes(const Quantiser<T>& quantiser, const T* row, const PlaneTiles& tiles,
                            Index slot, T* coordinates, float* narrowed) const = 0;
   /// Lists and counts the hits of `count` tiles. It gives up once `hits` has no room for another
@@ -138,11 +138,12 @@ class Kernels {
   /// [rows][depth] times [depth][columns].
   virtual void gemm(const float* left, Index rows, Index depth, const float* right, Index columns,
                     float* out) const = 0;
-  /// Of a `gemm` with a multiple of `kGemmRows` rows, and `kGemmColumns` columns.
+  /// Finds the `Leaders` of a `gemm` with a multiple of `kGemmRows` rows, and `kGemmColumns`
+  /// columns.
   virtual void lead(const float* left, Index rows, Index depth, const float* right,
                     Leaders& leaders) const = 0;
-  /// Lists and counts, among others, all `keys` within `margin` of the best `keep`, which is at
-  /// most `kGemmColumns`.
+  /// Lists and counts all `keys` within `margin` of the best `keep` of them, and perhaps a few
+  /// others. `keep` is at most `kGemmColumns`.
   virtual Index near_best(std::span<const float> keys, Index keep, float margin,
                           std::int32_t* places) const = 0;
 };

@@ -29,8 +29,8 @@ class PlaneScreen {
     screened_rows_ = 0;
   }
 
-  /// Deals with one block for all queries, or else returns false. `has_codes` tells what the other
-  /// way would be.
+  /// Deals with one block for all queries, or else returns false. `has_codes` says whether the
+  /// block has int8 codes to fall back on, or would be scanned.
   bool screen(Scanner<T>& scanner, Range rows, bool has_codes) {
     const Planes* planes = round_->planes;
     if (planes == nullptr || rows.begin < planes->rows.begin || rows.end > planes->rows.end ||
@@ -66,7 +66,8 @@ class PlaneScreen {
     Index pause = 0;
   };
 
-  /// As many as cost what this level saves over the next. The times are rough nanoseconds.
+  /// The count of hits whose scoring would use up the time that this level saves over the next. The
+  /// times are rough nanoseconds.
   [[nodiscard]] Index most_hits(std::size_t level, Index rows, bool has_codes) const {
     constexpr double kByte = 0.04;
     const auto queries = static_cast<double>(round_->queries.bounds.size());

@@ -12,7 +12,7 @@ class PlaneSupply {
  public:
   /// What growing them for a shard of so many rows would take; 0 if they would not pay.
   static Index bytes_to_grow(const Quantiser<T>& quantiser, Index rows) {
-    // Smaller codes come from the cache.
+    // Below this size the int8 codes stay in the cache, and planes save nothing.
     if (rows * quantiser.dims < 16 * kMiB || quantiser.dims < 64) return 0;
     return rows / kPlaneRows *
            (PlaneLayout::of(quantiser, 0).tile_bytes() +
@@ -22,7 +22,8 @@ class PlaneSupply {
   PlaneSupply(const Problem& problem, const Planes& saved)
       : problem_(problem), fitted_(problem, saved.quantiser), planes_(saved) {}
 
-  /// They grow from the end of the shard, where a search has its highest K-th scores.
+  /// Starts with no planes. They grow backwards from the end of the shard, which a search reaches
+  /// last, when its K-th scores rule out the most.
   PlaneSupply(const Problem& problem, const FittedQuantiser<T>& fitted, Range shard)
       : problem_(problem), fitted_(problem, fitted.numbers()) {
     const Index tiles = shard.size() / kPlaneRows;
@@ -45,8 +46,9 @@ class PlaneSupply {
             code_plane_queries(quantiser, batch)};
   }
 
-  /// After a search in which they dealt with `screened` rows. Coding a row costs what they save on
-  /// it in some thirty searches, so growth by a thirtieth is paid for by what there is already.
+  /// Codes some more rows, after a search in which the planes dealt with `screened` rows. Coding a
+  /// row costs what its planes save in some thirty searches, so the existing planes pay for growth
+  /// by a thirtieth in each search.
   void grow(Context& context, Index screened) {
     const Range coded = planes_.rows;
     if (room_[0].data() == nullptr || ++searches_ < kSearchesBeforeGrowth ||

@@ -165,7 +165,8 @@ template <class T>
 auto Rotation<T>::place_query(const Batch& batch, Index query, float* p) const -> Sizes {
   const auto shifted = shift_query<OneThread>(quantiser_, batch.query(query), batch.squares[query]);
   const double square = ordered_sum(dims_, [&](Index d) { return shifted(d) * shifted(d); });
-  // Below that, the square has lost digits. Such a query is all rest.
+  // A smaller square has lost digits. Such a query gets zero coordinates, so its whole length
+  // counts as the remaining length.
   const double scale = square > 0x1p-900 ? 1 / std::sqrt(square) : 0;
   for (Index d = 0; d < dims_; ++d) p[d] = static_cast<float>(shifted(d) * scale);
   return {std::max(square, 0x1p-899), quantiser_.metric == Metric::Dot ? shifted.along : 1};

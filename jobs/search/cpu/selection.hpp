@@ -37,7 +37,8 @@ class Selection {
     return rules_.admits(query, problem_.first_row + row);
   }
 
-  /// For a match that has reached the K-th score. From here on, its row is an id.
+  /// For a match that has reached the K-th score. The list holds it with its row's id in place of
+  /// its number.
   void offer(int worker, Match match);
 
   /// The lists in order, one after another.

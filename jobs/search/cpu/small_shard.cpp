@@ -5,7 +5,7 @@
 namespace shardrun::search {
 namespace {
 
-/// Of the rows that are only padding.
+/// The key of the rows that are only padding.
 constexpr float kNoKey = -FLT_MAX / 2;
 
 }  // namespace

@@ -37,7 +37,7 @@ class SmallShard {
   std::vector<T> rows_;
   std::vector<double> squares_;
   std::vector<Index> ids_;
-  /// Under `l2`; otherwise zeros.
+  /// What is subtracted from rows and queries under `l2`; otherwise zeros.
   std::vector<double> centre_;
   /// A power of two, which leaves no row longer than 1.
   double per_unit_ = 1;

@@ -85,7 +85,8 @@ class alignas(64) Worker {
       way == Way::Sift ? scanner_.sift(rows, queries) : screen_block(rows, coded, queries);
     }
 
-    // While the usual way lets much through, it is tried again ever more rarely.
+    // If the usual way lets many pairs through, later blocks take the detour. The longer that
+    // lasts, the more rarely the usual way is tried again.
     const Index passed = passed_so_far() - before;
     const Index pairs = rows.size() * queries.size();
     if (is_detour) {
@@ -97,8 +98,9 @@ class alignas(64) Worker {
     detour_blocks_ = (1 << dense_streak_) / 2 - 1;
   }
 
-  /// Starts the K-th scores at the worst of K promising rows. From nothing, the first few thousand
-  /// rows would give as many hits as the next million. It takes up to `kLongestRun` queries.
+  /// Starts each query's K-th score at the worst score of K promising rows. Without that, the first
+  /// few thousand rows would give as many hits as the next million. It takes up to `kLongestRun`
+  /// queries.
   void seed(const CodedRows& coded, Index first_row, Range queries) {
     const Index places = Index{kTileStrips} * coded.strip_rows;
     // Under --self, one of them may be the query's own row.

@@ -170,7 +170,8 @@ class CudaEngine final : public Engine {
   /// For each query: room for one tile, and for another rank's list.
   [[nodiscard]] Index least_capacity() const { return std::max<Index>(kTileRows, keep_); }
 
-  /// Scoring a candidate, in rows of the first pass. The screen's queries share each read of a row.
+  /// The cost of scoring a candidate, in units of screening or scanning one row. The screen's
+  /// queries share each read of a row.
   [[nodiscard]] double candidate_cost(Index queries) const {
     return shard_.screens() ? 5 * static_cast<double>(std::min<Index>(queries, 50)) : 2;
   }

@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kThreads)
   for (int r = 1; r < kRows; ++r) sums = r == lane_in_row() ? all[r] : sums;
   const Index row = first + lane_in_row() * kRowsAtOnce;
   if (row >= rows.count || (rows.allowed != nullptr && rows.allowed[row] == 0)) return;
-  // Acceptable values cannot overflow, and float32 has no other kind but NaN and infinity.
+  // Acceptable values cannot overflow, and the only other float32 values are NaN and infinity.
   if (!isfinite(sums.sum) || !is_acceptable_peak(kMetric, sums.peak))
     return cuda::lower_to(lists.status->first_bad_row, rows.first + row);
   const double signed_score =

@@ -108,8 +108,8 @@ __global__ void __launch_bounds__(kMostThreads)
     if (wanted == bucket.size) break;
   }
 
-  // The K-th of any distinct rows is a true K-th score, even where those rows must not enter the
-  // list.
+  // The worst of any K distinct rows is a safe K-th score, so it is used even where the list stays
+  // as it is: in a seed stage, and after an overflow.
   const bool keeps = stage.seed_groups == 0 && lists.status->overflowed > stage.number;
   Index own_worst = INT64_MAX;
   for (Index first = 0; first < total; first += blockDim.x) {

@@ -11,8 +11,9 @@
 
 namespace shardrun::search {
 
-/// Once it is scored, a signed score and an id. Until then, the low half of `row` counts
-/// from the start of the run of rows, and the high half is not 0 unless the place is empty.
+/// A match or a candidate. Once it is scored, it has a signed score and an id. Until then, the low
+/// half of `row` counts from the start of the run of rows, and the high half is not 0 unless the
+/// place is empty.
 struct alignas(16) Entry {
   double signed_score;
   Index row;
@@ -40,7 +41,7 @@ struct Lists {
   /// [query][keep], in no order, with the empty places last.
   Entry* best;
   Entry* candidates;
-  /// A count goes on past the capacity.
+  /// Each query's count of candidates, which goes on rising past the capacity.
   unsigned* counts;
   /// No row below this signed score can be among the query's matches.
   double* kth_scores;
@@ -50,8 +51,8 @@ struct Lists {
 /// Empties the lists, for a search whose matches need at least `least_score`.
 void reset_lists(cuda::Device& device, const Lists& lists, double least_score, int seed_groups);
 
-/// Keeps the best of each list and its scored candidates, and raises its K-th score to the k-th
-/// score.
+/// Keeps the best K of each list and its scored candidates, and raises the query's K-th score to
+/// the worst of those.
 void select_best(cuda::Device& device, const Lists& lists, const Stage& stage);
 
 /// The same for another rank's `best`, which has been copied to the start of `lists.candidates`.

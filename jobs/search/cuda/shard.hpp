@@ -193,7 +193,7 @@ class DeviceShard {
   Quantiser<T> quantiser_{};
   RowCodes kept_codes_;
   cuda::DeviceArray<T> stored_;
-  /// That, or the caller's own array if it already lies on the GPU.
+  /// The values in `stored_`, or the caller's own array if it already lies on the GPU.
   const T* stored_values_ = nullptr;
   cuda::DeviceArray<std::uint8_t> stored_mask_;
   std::optional<cuda::DoubleBuffer<T>> streamed_;

@@ -27,7 +27,7 @@ StagePlanner::StagePlanner(Index queries, Index keep, Index capacity, double can
       capacity_(capacity),
       candidate_cost_(candidate_cost),
       steps_(queries <= kFewQueries ? 1 : 2) {
-  // With twice K groups, the k-th best of their winners is about the sample's 1.4 K-th best.
+  // With 2K groups, the K-th best of the groups' winners ranks about 1.4 × K in the whole sample.
   const Index groups = std::max(round_up(2 * keep + 8, 8), Index{queries <= kFewQueries ? 64 : 0});
   if (keep > 0 && groups <= capacity) seed_groups_ = static_cast<int>(groups);
 }

@@ -1,4 +1,4 @@
-// How a run of rows is cut into stages. Each stage is searched with the k-th scores that the
+// How a run of rows is cut into stages. Each stage is searched with the K-th scores that the
 // earlier ones left, so stages grow geometrically and each yields about as many candidates.
 #pragma once
 
@@ -11,7 +11,7 @@ namespace shardrun::search {
 /// A warp takes this many neighbouring rows at a time.
 inline constexpr int kTileRows = 32;
 /// Tile t has phase t mod this. A stage takes some phases, and so samples the whole run evenly,
-/// which keeps the k-th scores useful when the gallery is sorted by class.
+/// which keeps the K-th scores useful when the gallery is sorted by class.
 inline constexpr int kPhases = 64;
 
 struct Stage {
@@ -20,7 +20,7 @@ struct Stage {
   /// The stage's tiles, counted among those with its phases.
   unsigned begin = 0;
   unsigned end = 0;
-  /// If not 0, the stage only finds a first k-th score. It deals its rows into this many groups,
+  /// If not 0, the stage only finds a first K-th score. It deals its rows into this many groups,
   /// and the most promising row of each is scored. Later stages take its rows again.
   int seed_groups = 0;
   /// Its place among the stages that the GPU was given at once.

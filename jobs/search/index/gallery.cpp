@@ -31,7 +31,7 @@ std::vector<Index> ids_for(const Array& given, Index count) {
   return ids;
 }
 
-/// Their places in order. It refuses an id that comes twice.
+/// The places of `ids`, by rising id. It refuses an id that comes twice.
 std::vector<Index> order_of(const std::vector<Index>& ids, const Array& given) {
   std::vector<Index> order(ids.size());
   std::ranges::iota(order, 0);
@@ -96,7 +96,7 @@ std::vector<Index> whole_numbers(const Array& array, const char* option) {
 }
 
 Names open_names(const std::string& location, const Array& matrix) {
-  // Word vectors have their own tokens.
+  // If the names come from the gallery's own file, as for word vectors, they are its first column.
   const auto lines = std::make_shared<const Lines>(
       Lines::open(location == matrix.name() ? location + ":0" : location));
   if (matrix.rows() < lines->filled_size() || matrix.rows() > lines->size()) {

@@ -20,7 +20,7 @@ Metric metric_named(std::string_view name);
 Array as_gallery(const Array& array);
 /// As a matrix, where one vector will do too.
 Array as_rows(const Array& array, Index dims, const char* option);
-/// It refuses any other value, and any shape but a column's.
+/// The values of a column. It refuses any other shape, and a value that is not whole.
 std::vector<Index> whole_numbers(const Array& array, const char* option);
 
 using Names = std::function<std::string_view(Index row)>;
@@ -35,7 +35,7 @@ class Gallery {
     Array vectors;
     /// Without them, each row's id is its number.
     std::optional<Array> ids{};
-    /// The first rows in the order of their ids, unless that is their own.
+    /// The first `ordered_rows` rows, by rising id; nothing if their ids rise as they are.
     std::optional<Array> order{};
     Index ordered_rows = 0;
     /// Above every id that has been used.
@@ -65,7 +65,7 @@ class Gallery {
   [[nodiscard]] DType dtype() const;
   [[nodiscard]] Index rows() const { return vectors_.rows(); }
   [[nodiscard]] Index size() const { return rows() - std::ssize(removed_); }
-  /// In order.
+  /// The removed rows' numbers, in rising order.
   [[nodiscard]] const std::vector<Index>& removed() const { return removed_; }
 
   /// What a search of these rows needs to know of them.
@@ -95,7 +95,7 @@ class Gallery {
   GrowingArray vectors_;
   GrowingArray ids_;
   std::vector<Index> removed_;
-  /// For added rows.
+  /// The names of the added rows.
   std::vector<std::string> names_;
   /// The latest row with each id, among those from `ordered_rows` up to `mapped_rows_`.
   mutable std::unordered_map<Index, Index> unordered_;

@@ -124,7 +124,7 @@ std::shared_ptr<const Chunks> find_chunks(const std::string& name, hid_t dataset
   constexpr std::array kKnown{H5Z_FILTER_SHUFFLE, H5Z_FILTER_DEFLATE};
   const bool are_known = std::ranges::equal(filters, kKnown) || filters.empty() ||
                          (filters.size() == 1 && std::ranges::count(kKnown, filters[0]) > 0);
-  // The one option leaves the chunks at an edge unfiltered.
+  // HDF5's only chunk option leaves the chunks at an edge unfiltered.
   unsigned options = 0;
   checked(H5Pget_chunk_opts(creation, &options), name);
   if (!are_known || options != 0) return nullptr;

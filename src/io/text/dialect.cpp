@@ -134,7 +134,8 @@ void Dialect::doubt_lone_decimal_commas() {
     vary_in_length = vary_in_length || fraction.size() != top_.rows.front().values[1].size();
     are_below_one = are_below_one && (row.values[0] == "0" || row.values[0] == "-0");
   }
-  // Two names outweigh all but zeros that no padding explains.
+  // A header with two names means two columns, unless the second has leading zeros and varies in
+  // length, as decimals do and padded integers do not.
   if (!top_.names.empty() && !(has_leading_zero && vary_in_length)) return;
   provenance_.doubt = fmt::format(
       "{0}, line {1}: '{2}' may be one number with a decimal comma, or two; write decimal points, "

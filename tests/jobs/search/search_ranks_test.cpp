@@ -219,7 +219,7 @@ TEST(Search, IsExactOnVeryLongRows) {
   expect_exact(c);
 }
 
-/// Every row beats all earlier ones, or ties with them, so no k-th score rules anything out.
+/// Every row beats all earlier ones, or ties with them, so no K-th score rules anything out.
 TEST(Search, IsExactWhenEveryRowIsACandidate) {
   for (const double rise : {1e-3, 0.0}) {
     Case c = plain(6000, 8, 3);
