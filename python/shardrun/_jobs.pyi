@@ -53,32 +53,36 @@ def search(
     query_labels: object = None,
     method: Literal["auto", "scan", "screen"] = "auto",
 ) -> SearchResult:
-    """Exact similarity search in a sharded gallery.
+    """Exact similarity search: each query's best matches in a gallery of vectors.
 
     Args:
-      gallery: The rows to search, [N,D]
-      index: In place of a gallery: an index that was saved
-      queries: [Q,D] or [D]
-      self: Search the gallery against itself, leaving out each row's own index
-      metric: The score; l2 is the distance. An index has its own
-      top: Keep each query's best K (default: 10, unless threshold is given)
-      threshold: Keep scores of at least T (l2: at most T)
-      pairs: With self and threshold: give each pair once, and their groups
-      allow: A mask [N] of the rows that may match
+      gallery: The vectors to search, one in each row, [N, D]
+      index: Search this saved index in place of gallery
+      queries: The vectors to find matches for, [Q, D] or [D]
+      self: Use every gallery row as a query; a row does not match itself
+      metric: Score by dot product, cosine similarity or Euclidean distance; a saved index
+        has its own
+      top: Keep each query's K best matches (default: 10, unless threshold is given)
+      threshold: Keep matches that score at least T (l2: at most T)
+      pairs: With self and threshold: list each matching pair once, and the groups that they
+        connect
+      allow: 1 for each row that may match and 0 for the others, [N]
       allow_ids: The ids of the rows that may match
-      labels: A whole number for each row, [N]
-      query_labels: [Q]: a query matches only the rows with its label
-      method: screen first builds a compact copy; the results are the same
+      labels: An integer label for each gallery row, [N]; see query_labels
+      query_labels: A label for each query, [Q]; it then matches only the rows with that
+        label
+      method: scan reads every row, and screen first rules out most with a compressed copy;
+        only the speed differs
 
     Returns:
-      indices: The matches' ids, best first: [Q, K] padded with -1, or flat for a threshold
-        alone
+      indices: The matches' ids (by default, row numbers), best first: [Q, K] padded with
+        -1, or one flat list for threshold without top
       scores: Their scores, padded with NaN
-      offsets: For a threshold alone: where each query's matches start, [Q + 1]
-      ids: For self, where ids are not the rows' numbers or with an index: each row's id
-      first: For pairs: the lower id of each
-      second: For pairs: the higher id of each
-      groups: For pairs: the lowest id in each row's connected group, [N]
+      offsets: For that flat list: where each query's matches start, [Q + 1]
+      ids: With self, for a saved index or rows with their own ids: the id of each row
+      first: With pairs: the lower id of each pair
+      second: With pairs: the higher id of each pair
+      groups: With pairs: the lowest id in each row's connected group, [N]
     """
 
 class TonesResult(Result):
@@ -104,24 +108,29 @@ def tones(
     """A sum of sinusoids, such as oscillator phase noise, at any times.
 
     Args:
-      freqs: Frequencies f in Hz, [F]
-      amps: M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations
-      phases: In radians, [F] or [B,F] (default: 0)
-      times: In seconds; any shape, order and gaps
-      delays: Give signal(t) - signal(t - delay) for each target: [T], or [T,R] for the
-        times' R rows
-      mask: Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)
-      count: The mask's tones, log-spaced (default: as many as Gaussian noise needs)
-      seed: For the mask's phases (default: 0)
-      tol: The error allowed, over the sum of the amplitudes
-      split: What the ranks divide
-      method: auto takes the cheapest
+      freqs: The tones' frequencies f in Hz, [F]
+      amps: The amplitudes M, where a tone is 2 M cos(2 pi f t + phase): [F], or [B, F] for
+        B realisations
+      phases: The phases in radians, [F] or [B, F] (default: 0)
+      times: The sample times in seconds, in any shape and order, evenly spaced or not
+      delays: Compute signal(t) - signal(t - delay) for T delays in seconds: [T], or [T, R]
+        if they differ among the R rows of times
+      mask: In place of freqs, amps and phases: draw noise from a data sheet's table, with
+        rows of offset (Hz) and phase noise (dBc/Hz)
+      count: With mask: the number of tones, log-spaced (default: enough for the noise to be
+        Gaussian)
+      seed: With mask: the seed of the random phases (default: 0)
+      tol: The error allowed in the sum of tones, relative to the sum of their amplitudes
+      split: Whether the ranks divide the tones or the times among them
+      method: The algorithm: direct adds up cosines, and the others use FFTs; auto picks the
+        fastest
 
     Returns:
-      signal: In the times' shape, after an axis of realisations and one of targets, if any
-      freqs: With a mask: the tones' frequencies
-      amps: With a mask: their amplitudes
-      phases: With a mask: their phases
+      signal: The sum at each time, in the shape of times; realisations and then delays add
+        leading axes
+      freqs: With mask: the tones' frequencies
+      amps: With mask: their amplitudes
+      phases: With mask: their phases
     """
 
 class BeatResult(Result):
@@ -149,25 +158,29 @@ def beat(
     """An FMCW radar's beat signal from many targets, with phase noise.
 
     Args:
-      times: In seconds, with a row for each chirp: [R,C]
-      delays: Round trips in seconds: [T], or [T,R] if targets move
-      gains: Real or complex, [T] (default: 1)
+      times: The sample times in seconds, [R, C] for R chirps of C samples
+      delays: Each target's round-trip time in seconds: [T], or [T, R] if it changes from
+        chirp to chirp
+      gains: Each target's amplitude, real or complex, [T] (default: 1)
       carrier: The frequency at the start of a chirp
-      slope: How fast the frequency rises
-      freqs: Frequencies f in Hz, [F]
-      amps: M in 2 M cos(2 pi f t + phase): [F], or [B,F] for B realisations
-      phases: In radians, [F] or [B,F] (default: 0)
-      mask: Make the tones from rows of offset (Hz) and phase noise (dBc/Hz)
-      count: The mask's tones, log-spaced (default: as many as Gaussian noise needs)
-      seed: For the mask's phases (default: 0)
-      tol: The error allowed, over the sum of the amplitudes
-      split: What the ranks divide
+      slope: How fast the frequency rises during a chirp
+      freqs: The tones' frequencies f in Hz, [F]
+      amps: The amplitudes M, where a tone is 2 M cos(2 pi f t + phase): [F], or [B, F] for
+        B realisations
+      phases: The phases in radians, [F] or [B, F] (default: 0)
+      mask: In place of freqs, amps and phases: draw noise from a data sheet's table, with
+        rows of offset (Hz) and phase noise (dBc/Hz)
+      count: With mask: the number of tones, log-spaced (default: enough for the noise to be
+        Gaussian)
+      seed: With mask: the seed of the random phases (default: 0)
+      tol: The error allowed in the sum of tones, relative to the sum of their amplitudes
+      split: Whether the ranks divide the targets or the times among them
 
     Returns:
-      beat: Complex, in the times' shape, after an axis of realisations, if any
-      freqs: With a mask: the tones' frequencies
-      amps: With a mask: their amplitudes
-      phases: With a mask: their phases
+      beat: The complex beat signal, in the shape of times; realisations add a leading axis
+      freqs: With mask: the tones' frequencies
+      amps: With mask: their amplitudes
+      phases: With mask: their phases
     """
 
 class GaussianResult(Result):
@@ -197,34 +210,40 @@ def gaussian(
     fit: int | None = None,
     regularize: float | None = None,
 ) -> GaussianResult:
-    """Densities and posteriors of many vectors under a few Gaussians.
+    """Densities and posteriors of many points under a Gaussian mixture, or an EM fit.
 
     Args:
-      data: [N, D]; more leading axes carry through to the outputs
-      means: [K, D]
-      covariances: [K, D, D], [T, K, D, D] for T models, or one tied [D, D]
-      variances: [K, D], [T, K, D] or spherical [K], in place of covariances
-      weights: [K] (default: equal)
-      outputs: The outputs to make
-      precision: Default: single for float32 or narrower data
+      data: The points, [N, D]; further leading axes are kept in the outputs
+      means: The means of the K components, [K, D]
+      covariances: Their covariances: [K, D, D], one [D, D] for all, or [T, K, D, D] to
+        score T models at once
+      variances: In place of covariances: diagonal ones, [K, D] or [T, K, D], or spherical
+        ones, [K]
+      weights: The components' weights, [K] (default: equal)
+      outputs: The outputs to compute
+      precision: The precision of the outputs (default: single if the data is float32 or
+        narrower)
       scale: A number or [D]: use (x - mean) * S in place of x - mean
-      allow_singular: Take a singular covariance's pseudo-inverse, and write ranks
-      off_support: exclude, the default, gives -inf off a singular covariance's support;
-        ignore projects onto it
-      fit: Take this many EM steps from the given model, and write the fitted one
+      allow_singular: Take a singular covariance's pseudo-inverse in place of refusing it,
+        and write the output ranks
+      off_support: For a point outside the subspace that a singular covariance spans:
+        exclude gives a log density of -inf, and ignore projects it onto the subspace
+        (default: exclude)
+      fit: Fit the mixture to the data by this many steps of expectation-maximisation, from
+        the given model
       regularize: What fit adds to each variance (default: 1e-6)
 
     Returns:
       loglik: Each component's log density, without its weight, [N, K]
-      posterior: Each component's share of a row, [N, K]
+      posterior: Each component's probability, given the point, [N, K]
       logdensity: The mixture's log density, [N]
       label: The likeliest component, [N]
-      ranks: If singular covariances are allowed: their ranks, [K]
-      weights: Of a fit: the weights, [K]
-      means: Of a fit: the means, [K, D]
-      covariances: Of a fit: the covariances, in the shape that was given
-      variances: Of a fit: the variances, in the shape that was given
-      history: Of a fit: the mean log density before each step, [STEPS]
+      ranks: With allow_singular: the covariances' ranks, [K]
+      weights: With fit: the fitted weights, [K]
+      means: With fit: the fitted means, [K, D]
+      covariances: With fit: the fitted covariances, in the shape that was given
+      variances: With fit: the fitted variances, in the shape that was given
+      history: With fit: the mean log density before each step, [STEPS]
     """
 
 class CholeskyResult(Result):
@@ -240,13 +259,14 @@ def cholesky(
     """Factorise a batch of symmetric positive definite matrices, and solve with them.
 
     Args:
-      matrices: [B, D, D], with any leading axes, or one [D, D]
-      rhs: Right-hand sides: [B, D] or [B, D, M]; for one matrix, [D] or [D, M]
+      matrices: The matrices: [B, D, D], where B may be several axes, or one [D, D]
+      rhs: Solve A x = rhs for these right-hand sides: [B, D] or [B, D, M]; for one matrix,
+        [D] or [D, M]
 
     Returns:
       factor: The lower triangular factors
       logdet: The logarithms of the determinants
-      solution: For the right-hand sides, in their shape
+      solution: With rhs: the solutions x, in its shape
     """
 
 class AgentsResult(Result):
@@ -271,22 +291,26 @@ def agents(
     """Opinion dynamics: each agent takes a weighted circular mean of a random set of others.
 
     Args:
-      theta: The angles in radians, [N]
-      confidence: C, at most 1: a number or [N]; a weight is exp(-distance / (1 - C))
-      always: A mask [N] of the agents that everyone is linked to
-      update: The indices of the agents that update (default: all)
-      index_base: What update calls the first agent
-      probability: Of each link, drawn afresh at each step
-      steps: Steps to take
-      first_step: Continue an earlier run's draws from this step
-      seed: For the links
-      distance: circular goes the shorter way round
+      theta: Each agent's opinion, as an angle in radians, [N]
+      confidence: Each agent's confidence C, at most 1: [N] or one number; it weights
+        another's opinion by exp(-distance / (1 - C))
+      always: 1 for each agent that everyone is always linked to, and 0 for the others, [N]
+      update: The indices of the agents whose opinions may change; it needs index_base
+        (default: all)
+      index_base: Whether the indices in update count from 0 or 1
+      probability: The probability of each link; links are drawn afresh at each step
+      steps: The number of steps
+      first_step: To continue an earlier run with the same random sequence: the steps that
+        it took
+      seed: The seed of the random links
+      distance: The distance between two angles: their absolute difference, or the shorter
+        way round the circle
       history: Also write the angles after every step
 
     Returns:
-      theta: The last angles, [N]
+      theta: The angles after the last step, [N]
       order: The order parameter at the start and after each step
-      history: If asked for: the angles at the start and after each step
+      history: With history: the angles at the start and after each step
     """
 
 class BincountResult(Result):
@@ -302,8 +326,8 @@ def bincount(
     """Count how often each whole number occurs, or add up its weights.
 
     Args:
-      values: Whole numbers from 0, [N]
-      weights: Add these in place of 1, [N]
+      values: The integers to count, 0 or more, [N]
+      weights: A weight for each value, [N]; a bin then sums weights in place of counting
       minlength: The least number of bins
       max_bins: Refuse a value that would need more bins
 
@@ -329,9 +353,9 @@ def reduce(
     """The sum, mean, variance and extremes of an array, in one pass.
 
     Args:
-      values: Numbers, in any shape
+      values: The numbers to summarise, in any shape
       axis: Reduce over the first axis only (default: over all elements)
-      skip_nan: Leave NaN out, in place of letting it spread
+      skip_nan: Ignore NaN values, which otherwise make the results NaN
 
     Returns:
       sum: The sum
@@ -339,8 +363,8 @@ def reduce(
       var: The population variance
       min: The least value
       max: The greatest value
-      argmin: The first place of the least value
-      argmax: The first place of the greatest value
+      argmin: The index of the first least value
+      argmax: The index of the first greatest value
     """
 
 class FilterResult(Result):
@@ -355,9 +379,11 @@ def filter(
     """Keep, in order, the rows of a table that meet every condition.
 
     Args:
-      column: A column, [N]; repeat it for each
-      table: Take every column of a text file with a header, or every array of a container
-      where: A column, one of == != < <= > >=, and a number; repeat it for each
+      column: A named column, [N]; repeat the option for each
+      table: Take all the columns of a file, such as CSV with a header, Parquet, .npz or
+        HDF5
+      where: A condition such as 'w>0.5': a column, one of == != < <= > >=, and a number;
+        repeat the option for each
 
     Returns:
       rows: The numbers of the kept rows; each column is an output too, under its own name
@@ -381,16 +407,19 @@ def limber(
     """Angular power spectra of every pair of windows, in the Limber approximation.
 
     Args:
-      chi: [Z]: increasing comoving distances, from 0 or more
-      transverse: [Z]: transverse distances, for curved space (default: chi)
-      windows: [W, Z], per unit chi
-      wavenumbers: [K], increasing
-      power: [Z, K], above 0; any input but k and l may have a leading axis of cosmologies
-      power_chi: [Y]: the distances of a power table that is [Y, K]
-      ells: [L]: multipoles
-      noise: [W] or a number, added to the diagonal
-      outside: P beyond the table (default: refuse if that matters)
+      chi: The comoving distances to integrate over, increasing and not negative, [Z]
+      transverse: The transverse comoving distances, for curved space, [Z] (default: chi)
+      windows: The window functions, per unit chi, [W, Z]
+      wavenumbers: The wavenumbers k of power, increasing, in the inverse of chi's unit, [K]
+      power: The power spectrum P at each chi and k, above 0, [Z, K]. For several
+        cosmologies, give a leading axis to any input but wavenumbers and ells
+      power_chi: If P is tabulated at other distances than chi: those, [Y]; power is then
+        [Y, K]
+      ells: The multipoles, [L]
+      noise: The noise to add to each window's auto-spectrum: [W] or one number
+      outside: Take P outside the tabulated k as zero, or as a power law (default: zero, but
+        stop if a power law would change the spectra)
 
     Returns:
-      cl: The spectra, [L, W, W], after an axis of cosmologies, if any
+      cl: The spectra: [L, W, W], or [B, L, W, W] for B cosmologies
     """
