@@ -18,6 +18,8 @@ class IndexJob final : public Job {
       if (arguments.has(name) && !arguments.is_default(name))
         refuse("--{} {} with --update", name, updates ? "does not go" : "goes only");
     }
+    if (updates && !arguments.has("add") && arguments.has("names"))
+      refuse("--names goes with rows to add");
   }
 
   void run() override {
