@@ -1,7 +1,10 @@
 // The CPU backend: a few vectorised passes over each block, while it is in the first-level cache.
+// This file takes a column at a time, and leaves arrays of many columns to columns.cpp.
+#include <bit>
 #include <numeric>
 
 #include "math/simd.hpp"
+#include "reduce/columns.hpp"
 #include "reduce/problem.hpp"
 
 namespace shardrun::reduce {
@@ -33,6 +36,17 @@ SHARDRUN_INLINE TwoSum sum_floats(const T* values, Index count) {
   return total;
 }
 
+/// AVX2 cannot convert 64-bit integers, but one within ±2⁵¹ can be added to a double's bits.
+template <class T>
+SHARDRUN_INLINE double small_to_double(T value) {
+  if constexpr (std::is_integral_v<T> && sizeof(T) == 8) {
+    constexpr double kShifter = 0x1.8p52;
+    return std::bit_cast<double>(std::bit_cast<T>(kShifter) + value) - kShifter;
+  } else {
+    return value;
+  }
+}
+
 /// `count` is a multiple of kDepth × kLanes. It gives up, with no count, on what it cannot do
 /// exactly.
 template <class T>
@@ -61,11 +75,9 @@ SHARDRUN_INLINE Summary<Widened<T>> summarise_fast(const T* values, Index count,
     if (!std::isfinite(all.sum.high)) return {};
     all.anchor = std::clamp(all.sum.value() / static_cast<double>(count), all.least, all.most);
   } else {
-    // Within 2³¹ of one another, the values' differences convert to float64 in SIMD lanes.
-    if (difference(all.most, all.least) >= 0x1p31) return {};
+    if (difference(all.most, all.least) >= (sizeof(T) == 4 ? 0x1p31 : 0x1p51)) return {};
     Index above = 0;
-    for (Index i = 0; i < count; ++i)
-      above += static_cast<std::int32_t>(values[i] - static_cast<T>(all.least));
+    for (Index i = 0; i < count; ++i) above += values[i] - static_cast<T>(all.least);
     all.sum = Wide{all.least} * count + above;
     all.anchor = all.least + above / count;
   }
@@ -75,8 +87,7 @@ SHARDRUN_INLINE Summary<Widened<T>> summarise_fast(const T* values, Index count,
   for (Index at = 0; at < count; at += kLanes) {
 #pragma omp simd
     for (Index lane = 0; lane < kLanes; ++lane) {
-      using Gap = std::conditional_t<std::is_integral_v<T>, std::int32_t, double>;
-      const auto rest = static_cast<double>(static_cast<Gap>(values[at + lane] - anchor));
+      const double rest = small_to_double(values[at + lane] - anchor);
       differences[lane] += rest;
       squares[lane] += rest * rest;
     }
@@ -100,13 +111,16 @@ Summary<Widened<T>> summarise_column(const T* values, Range rows) {
 template <class T>
 class CpuEngine final : public Engine<Widened<T>> {
  public:
-  CpuEngine(Context& context, const Problem& problem) : context_(context), problem_(problem) {}
+  CpuEngine(Context& context, const Problem& problem)
+      : context_(context),
+        problem_(problem),
+        summarisers_(ColumnSummariser<Widened<T>>::for_threads(context, problem)) {}
 
   void summarise(Range rows, Range columns, const Engine<Widened<T>>::Add& add) override {
     const Index length = problem_.blocks().block_length;
     for_pieces(rows, window(), [&](Range some) {
       std::vector<Summary<Widened<T>>> summaries(ceil_div(some.size(), length) * columns.size());
-      fill(some, columns, summaries);
+      problem_.is_narrow() ? fill(some, columns, summaries) : fill_across(some, columns, summaries);
       context_.advance(static_cast<double>(some.size() * columns.size()));
       add(leaves_of(summaries, some.begin / length, columns.size()));
     });
@@ -142,8 +156,22 @@ class CpuEngine final : public Engine<Widened<T>> {
                       });
   }
 
+  void fill_across(Range rows, Range columns, std::span<Summary<Widened<T>>> summaries) {
+    const Index length = problem_.blocks().block_length;
+    context_.parallel(
+        rows, ceil_div(64, columns.size()) * length, static_cast<int>(summarisers_.size()),
+        [&](Range some, int worker) {
+          for_pieces(some, length, [&](Range block) {
+            summarisers_[worker].summarise_block(
+                block, columns,
+                summaries.subspan((block.begin - rows.begin) / length * columns.size()));
+          });
+        });
+  }
+
   Context& context_;
   const Problem& problem_;
+  std::vector<ColumnSummariser<Widened<T>>> summarisers_;
 };
 
 }  // namespace

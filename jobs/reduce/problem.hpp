@@ -18,7 +18,8 @@ struct Problem {
   [[nodiscard]] Index columns() const { return values.row_length(); }
   /// The columns that are summarised at once.
   [[nodiscard]] Index group() const { return std::clamp<Index>(columns(), 1, 64); }
-  [[nodiscard]] Blocks blocks() const { return {values.rows(), group() <= 4 ? kLongBlock : 256}; }
+  [[nodiscard]] bool is_narrow() const { return columns() <= 4; }
+  [[nodiscard]] Blocks blocks() const { return {values.rows(), is_narrow() ? kLongBlock : 256}; }
 
   /// [row][column], in `scratch` unless these are all the columns.
   template <class T>

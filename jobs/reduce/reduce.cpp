@@ -16,7 +16,9 @@
 #include <ranges>
 #include <utility>
 
+#include "reduce/columns.hpp"
 #include "reduce/problem.hpp"
+#include "shardrun/buffer.hpp"
 #include "shardrun/generator.hpp"
 #include "shardrun/random.hpp"
 
@@ -104,13 +106,27 @@ class Reduce final : public Job {
   /// Times this, no sum of squares overflows.
   static constexpr double kShrink = 0x1p-550;
   using Summaries = std::vector<Summary<Value>>;
+  using Summariser = ColumnSummariser<Value>;
+  /// The bits of an element of any output.
+  using Word = std::uint64_t;
+  static constexpr std::size_t kOutputs = 7;
+  using Places = std::array<Word*, kOutputs>;
 
   static double total_of(const Summary<Value>& all) {
     if constexpr (std::is_floating_point_v<Value>) {
       return all.sum.value();
     } else {
-      return static_cast<double>(all.sum);
+      // The conversion from 128 bits is a slow call.
+      const auto narrow = static_cast<Index>(all.sum);
+      return narrow == all.sum ? static_cast<double>(narrow) : static_cast<double>(all.sum);
     }
+  }
+  static double mean_of(const Summary<Value>& all) {
+    return total_of(all) / static_cast<double>(all.count);
+  }
+  static double variance_of(const Summary<Value>& all) {
+    return (std::isfinite(all.spread) ? std::max(all.spread, 0.0) : std::abs(all.spread)) /
+           static_cast<double>(all.count);
   }
 
   [[nodiscard]] Blocks column_blocks() const { return {problem_.columns(), problem_.group()}; }
@@ -126,9 +142,18 @@ class Reduce final : public Job {
     context_.begin_stage("reduce", problem_.blocks(), problem_.columns());
     const auto step = [&](Index first) {
       const Range columns{first, std::min(first + problem_.group(), problem_.columns())};
-      const auto summaries = fold("rows", *engine_, columns);
-      const bool shrinks = context_.team().max(overflows(summaries) ? 1 : 0) > 0;
-      write(first, summaries, shrinks ? fold_shrunken(columns) : Summaries());
+      Summaries summaries = fold("rows", *engine_, columns);
+      Summaries small;
+      if (context_.team().max(overflows(summaries) ? 1 : 0) > 0)
+        small = fold("shrunken rows", *make_cpu_engine(context_, shrunken()), columns);
+      if (!context_.is_root()) return true;
+      for (Index c = 0; c < columns.size(); ++c) settle_extremes(first + c, summaries[c]);
+      std::vector<Word> words(kOutputs * columns.size());
+      Places places{};
+      for (std::size_t i = 0; i < kOutputs; ++i) places[i] = &words[i * columns.size()];
+      finish(summaries, small, places, 0);
+      for (std::size_t i = 0; i < kOutputs; ++i)
+        context_.write<Word>(output_names()[i], first, {places[i], summaries.size()});
       return true;
     };
     iterate(context_, "column", problem_.columns(), step, problem_.group());
@@ -136,20 +161,26 @@ class Reduce final : public Job {
 
   void run_by_columns() {
     context_.begin_stage("reduce", column_blocks(), problem_.values.rows());
-    const Index window = context_.window_length(column_blocks(), 4 * kBytes<Summary<Value>>);
+    const Index window = context_.window_length(column_blocks(), kOutputs * kBytes<Word>);
+    const Buffer<Word> spare(kOutputs * window, Contents::Any);
+    auto summarisers = Summariser::for_threads(context_, problem_);
     map_windows(context_, "columns", column_blocks(), window, [&](Range own) {
-      Summaries all;
-      Summaries shrunken;
-      for_pieces(own, problem_.group(), [&](Range columns) {
-        const Summaries some = fold("", *engine_, columns);
-        if (overflows(some)) {
-          shrunken.resize(all.size());
-          shrunken.append_range(fold_shrunken(columns));
-        }
-        all.append_range(some);
-      });
-      if (!shrunken.empty()) shrunken.resize(all.size());
-      write(own.begin, all, shrunken);
+      Places places{};
+      for (std::size_t i = 0; i < kOutputs; ++i)
+        places[i] =
+            context_.place_for(output_names()[i], own.begin, own.size(), spare.data() + i * window);
+      const auto summarise_some = [&](Range columns, int worker) {
+        const Summaries summaries = summarisers[worker].summarise_whole(columns);
+        finish(summaries,
+               overflows(summaries) ? Summariser(shrunken()).summarise_whole(columns) : Summaries(),
+               places, columns.begin - own.begin);
+        context_.advance(static_cast<double>(columns.size() * problem_.values.rows()));
+      };
+      context_.parallel(own, Summariser::width(problem_), static_cast<int>(summarisers.size()),
+                        summarise_some);
+      for (std::size_t i = 0; i < kOutputs; ++i)
+        write_together<Word>(context_, output_names()[i], own.begin,
+                             std::span(places[i], own.size()));
     });
   }
 
@@ -157,10 +188,8 @@ class Reduce final : public Job {
     const auto evaluate = [&](Range rows, const auto& add) {
       static_cast<Engine<Value>&>(engine).summarise(rows, columns, add);
     };
-    const auto join = [](const auto& a, const auto& b) { return joined(a, b); };
-    return is_wide() ? fold_alone<Summary<Value>>(problem_.blocks(), columns.size(), evaluate, join)
-                     : fold_subtrees<Summary<Value>>(context_, name, problem_.blocks(),
-                                                     columns.size(), evaluate, join);
+    return fold_subtrees<Summary<Value>>(context_, name, problem_.blocks(), columns.size(),
+                                         evaluate, joined<Value>);
   }
 
   static bool overflows(const Summaries& columns) {
@@ -171,12 +200,17 @@ class Reduce final : public Job {
     });
   }
 
-  /// A second pass, for float64 so large that a sum overflows where the statistic need not.
-  Summaries fold_shrunken(Range columns) {
+  /// For a second pass, over float64 so large that a sum overflows where the statistic need not.
+  [[nodiscard]] Problem shrunken() const {
     const Array& values = problem_.values;
-    const Problem shrunken{formula_array<double>(
-        values.name(), values.shape(), [&](Index i) { return values.value(i) * kShrink; })};
-    return fold("shrunken rows", *make_cpu_engine(context_, shrunken), columns);
+    return {formula_array<double>(values.name(), values.shape(),
+                                  [&](Index i) { return values.value(i) * kShrink; })};
+  }
+
+  void settle_extremes(Index column, Summary<Value>& all) const {
+    if (all.count == 0 || is_spoilt(all)) return;
+    all.least_from = find(column, all.least_from, all.least);
+    all.most_from = find(column, all.most_from, all.most);
   }
 
   /// The first row from `row` on that holds `value`.
@@ -205,52 +239,37 @@ class Reduce final : public Job {
     return static_cast<Value>(all.sum);
   }
 
-  void write(Index first, const Summaries& columns, const Summaries& shrunken) {
-    if (!context_.is_root() && !is_wide()) return;
-    const auto write_each = [&](const char* name, const auto& value_of) {
-      std::vector<decltype(value_of(columns.front(), 0))> values(columns.size());
-      for (std::size_t c = 0; c < columns.size(); ++c) values[c] = value_of(columns[c], first + c);
-      const std::span done(std::as_const(values));
-      is_wide() ? write_together(context_, name, first, done) : context_.write(name, first, done);
-    };
-    const auto is_void = [&](const auto& all) { return all.count == 0 || is_spoilt(all); };
-    // `statistic` grows as this power of the values.
-    const auto in_range = [&](Index column, int power, const auto& statistic) {
-      double value = statistic(columns[column - first]);
-      if (std::isfinite(value) || shrunken.empty()) return value;
-      value = statistic(shrunken[column - first]) / kShrink;
-      return power == 2 ? value / kShrink : value;
-    };
-    write_each("sum", [&](const auto& all, [[maybe_unused]] Index column) {
+  /// Works out the outputs, from element `first` of their places. `small` is empty, or has the
+  /// summaries of the shrunken values.
+  void finish(const Summaries& columns, const Summaries& small, const Places& places,
+              Index first) const {
+    for (std::size_t c = 0; c < columns.size(); ++c) {
+      const Summary<Value>& all = columns[c];
+      // `statistic` grows as this power of the values.
+      const auto in_range = [&](int power, const auto& statistic) {
+        double value = statistic(all);
+        if (std::isfinite(value) || small.empty()) return value;
+        value = statistic(small[c]) / kShrink;
+        return power == 2 ? value / kShrink : value;
+      };
+      const auto put = [&](auto... values) {
+        std::size_t output = 0;
+        ((places[output++][first + c] = std::bit_cast<Word>(values)), ...);
+      };
+      Value sum = 0;
       if constexpr (std::is_floating_point_v<Value>) {
-        return is_spoilt(all) ? kNan : in_range(column, 1, total_of);
+        sum = is_spoilt(all) ? kNan : in_range(1, total_of);
       } else {
-        return exact_sum(all);
+        sum = exact_sum(all);
       }
-    });
-    write_each("mean", [&](const auto& all, Index column) {
-      return is_void(all) ? kNan : in_range(column, 1, [](const auto& of) {
-        return total_of(of) / static_cast<double>(of.count);
-      });
-    });
-    write_each("var", [&](const auto& all, Index column) {
-      return is_void(all) ? kNan : in_range(column, 2, [](const auto& of) {
-        return (std::isfinite(of.spread) ? std::max(of.spread, 0.0) : std::abs(of.spread)) /
-               static_cast<double>(of.count);
-      });
-    });
-    const auto write_extreme = [&](const std::string& name, Value Summary<Value>::* value,
-                                   Index Summary<Value>::* from) {
-      write_each(name.c_str(), [&](const auto& all, Index /*column*/) {
-        return is_void(all) ? std::bit_cast<Value>(kNan) : all.*value;
-      });
-      write_each(("arg" + name).c_str(), [&](const auto& all, Index column) {
-        if (is_spoilt(all)) return all.first_nan;
-        return all.count == 0 ? -1 : find(column, all.*from, all.*value);
-      });
-    };
-    write_extreme("min", &Summary<Value>::least, &Summary<Value>::least_from);
-    write_extreme("max", &Summary<Value>::most, &Summary<Value>::most_from);
+      if (all.count == 0 || is_spoilt(all)) {
+        const Index place = is_spoilt(all) ? all.first_nan : -1;
+        put(sum, kNan, kNan, kNan, kNan, place, place);
+      } else {
+        put(sum, in_range(1, mean_of), in_range(2, variance_of), all.least, all.most,
+            all.least_from, all.most_from);
+      }
+    }
   }
 
   Context& context_;

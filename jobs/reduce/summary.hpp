@@ -11,16 +11,22 @@ namespace shardrun::reduce {
 
 __extension__ using Wide = __int128;
 
+/// Adds `term` to `high`, and the rounding error to `low`. They are doubles, or vectors of them.
+template <class T>
+SHARDRUN_INLINE void add_compensated(T& high, T& low, const T& term) {
+  const T sum = high + term;
+  const T taken = sum - high;
+  low += (high - (sum - taken)) + (term - taken);
+  high = sum;
+}
+
 /// A float sum and what its rounding lost.
 struct TwoSum {
   double high = 0;
   double low = 0;
 
   SHARDRUN_INLINE TwoSum& operator+=(double term) {
-    const double sum = high + term;
-    const double taken = sum - high;
-    low += (high - (sum - taken)) + (term - taken);
-    high = sum;
+    add_compensated(high, low, term);
     return *this;
   }
   SHARDRUN_INLINE TwoSum& operator+=(const TwoSum& other) {

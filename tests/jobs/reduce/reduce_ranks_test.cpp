@@ -70,6 +70,7 @@ TEST(Reduce, IsAccurateForEveryTypeAndLength) {
     expect_accurate<std::int8_t>(values, -60);
     expect_accurate<std::uint64_t>(values);
     expect_accurate<std::int32_t>(random_values(count, -2e9, 2e9, 1));
+    expect_accurate<Index>(random_values(count, -1e15, 1e15, 1));
   }
 }
 
@@ -131,6 +132,39 @@ TEST(Reduce, TakesEachColumnOverTheFirstAxis) {
     for (Index row = 0; row < 2100; ++row) own[row] = values[row * 2 * width + last];
     expect_statistics(own, statistics(array, {{"axis", "0"}}, last));
   }
+}
+
+template <class T>
+void expect_every_column(Index rows, Index width, double reach, T offset = 0) {
+  SCOPED_TRACE(fmt::format("{} × {} {}", rows, width, kDType<T>.name()));
+  std::vector<T> values;
+  for (const double value : random_values(rows * width, 0, reach, 1))
+    values.push_back(static_cast<T>(value) + offset);
+  const Outcome outcome = reduced(Array::of("x", {rows, width}, values), {{"axis", "0"}});
+  if (!is_root()) return;
+  std::vector<std::vector<double>> found(width);
+  for (const char* name : {"sum", "mean", "var", "min", "max", "argmin", "argmax"}) {
+    const auto all = outcome.get<double>(name);
+    for (Index c = 0; c < width; ++c) found[c].push_back(all.at(c));
+  }
+  for (Index c = 0; c < width && !testing::Test::HasFailure(); ++c) {
+    std::vector<T> own(rows);
+    for (Index row = 0; row < rows; ++row) own[row] = values[row * width + c];
+    expect_statistics(own, found[c]);
+  }
+}
+
+TEST(Reduce, IsAccurateInEveryColumnOfAWideArray) {
+  if (world().backend == Backend::Cuda) GTEST_SKIP() << "only CPUs divide the columns";
+  for_each_simd_target([] {
+    expect_every_column<float>(1, 1301, 1);
+    expect_every_column<double>(10, 1301, 1, 1e13);
+    expect_every_column<std::uint8_t>(300, 1100, 4);
+    expect_every_column<Index>(7, 1100, 9, -(Index{1} << 43));
+    expect_every_column<Index>(7, 1100, 9, Index{1} << 59);
+    expect_every_column<double>(600, 5, 1e153);
+    expect_every_column<double>(600, 1100, 1e154);
+  });
 }
 
 TEST(Reduce, KeepsANanToItsOwnColumn) {
