@@ -39,6 +39,9 @@ def run_bincount(bench: Bench) -> None:
         (2, True, np.int32, ROWS),
         (1000, True, np.int32, ROWS),
         (10**7, True, np.int32, ROWS),
+        (10**7, True, np.int32, ROWS // 10),
+        (10**7, True, np.int64, ROWS // 10),
+        (10**6, True, np.int64, ROWS // 10),
         (256, False, np.uint8, 1_000_000),
     ]
     for number, (bins, is_weighted, dtype, rows) in enumerate(cases):
@@ -73,10 +76,11 @@ def run_reduce(bench: Bench) -> None:
         (np.int64, ROWS, 1),
         (np.float32, ROWS // 3, 3),
         (np.float32, ROWS // 1000, 1000),
+        (np.float32, 10, 1_280_000),
         (np.float32, 100_001, 1),
     ]
     for number, (dtype, rows, width) in enumerate(cases):
-        label = f"reduce {bench.size(rows):,} x {width} {np.dtype(dtype)}"
+        label = f"reduce {bench.size(rows):,} x {width:,} {np.dtype(dtype)}"
         if not bench.wants(label):
             continue
         values = (1000 * RANDOM.random((bench.size(rows), width), dtype=np.float32)).astype(dtype)

@@ -10,6 +10,7 @@
 #include "registry.hpp"
 
 #include "bincount/problem.hpp"
+#include "shardrun/buffer.hpp"
 #include "shardrun/generator.hpp"
 #include "shardrun/random.hpp"
 
@@ -56,10 +57,14 @@ class Bincount final : public Job {
 
   void run() override {
     context_.begin_stage("bincount", problem_.blocks());
+    if (context_.team().size() == 1 && context_.checkpoint() == nullptr) {
+      if (const auto counts = engine_->count_alone({0, problem_.values.size()}))
+        return write(*counts);
+    }
     const auto table = fold_slices<Bin>(
         context_, {"rows", "table"}, problem_.blocks(),
         [&](Range rows) { return engine_->count(rows); }, add_tables<Bin>);
-    if (context_.is_root()) write(table);
+    if (context_.is_root()) write(counts_in(table));
   }
 
   void check_shard(Sample& sample) override {
@@ -89,30 +94,31 @@ class Bincount final : public Job {
 
  private:
   static constexpr bool kIsWeighted = std::is_same_v<Bin, WeightSum>;
-  using Count = std::conditional_t<kIsWeighted, double, Index>;
 
-  static Count count_in(const Bin& bin) {
-    if constexpr (kIsWeighted) {
-      return bin.value();
-    } else {
-      return bin;
-    }
+  [[nodiscard]] Counts<Bin> counts_in(std::span<const Bin> table) const {
+    return {std::ssize(table), [this, table](Range bins, Count<Bin>* counts) {
+              context_.parallel(bins, kBucketBins, context_.resources().threads,
+                                [&](Range some, int /*worker*/) {
+                                  for (Index bin = some.begin; bin < some.end; ++bin)
+                                    counts[bin - bins.begin] = count_in(table[bin]);
+                                });
+            }};
   }
 
-  void write(std::span<const Bin> table) {
-    const Index length = std::max(std::ssize(table), least_bins_);
-    context_.declare("counts", kDType<Count>, {length});
-    std::vector<Count> counts;
-    for_pieces({0, length}, std::min(context_.resources().host_memory / 64, 256 * kKiB),
-               [&](Range bins) {
-                 counts.assign(bins.size(), 0);
-                 context_.parallel({bins.begin, std::min(bins.end, std::ssize(table))}, 16 * kKiB,
-                                   context_.resources().threads, [&](Range some, int /*worker*/) {
-                                     for (Index bin = some.begin; bin < some.end; ++bin)
-                                       counts[bin - bins.begin] = count_in(table[bin]);
-                                   });
-                 context_.write<Count>("counts", bins.begin, counts);
-               });
+  void write(const Counts<Bin>& counts) {
+    const Index length = std::max(counts.bins, least_bins_);
+    context_.declare("counts", kDType<Count<Bin>>, {length});
+    const Index window =
+        round_up(std::min(context_.resources().host_memory / 64, 2 * kMiB), kBucketBins);
+    const Buffer<Count<Bin>> spare(std::min(window, length), Contents::Any);
+    for_pieces({0, length}, window, [&](Range bins) {
+      const std::span place(context_.place_for("counts", bins.begin, bins.size(), spare.data()),
+                            bins.size());
+      const Range used{bins.begin, std::clamp(counts.bins, bins.begin, bins.end)};
+      counts.fill(used, place.data());
+      std::ranges::fill(place.subspan(used.size()), 0);
+      context_.write<Count<Bin>>("counts", bins.begin, place);
+    });
   }
 
   Context& context_;

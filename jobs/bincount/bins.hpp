@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <type_traits>
 
 #include "shardrun/portable.hpp"
 
@@ -14,6 +15,11 @@ __extension__ using UnsignedWide = unsigned __int128;
 /// The value's bin, or −1 if it is not a whole number below `limit`.
 template <class T>
 SHARDRUN_INLINE Index bin_of(T value, Index limit) {
+  if constexpr (std::is_integral_v<T>) {
+    return static_cast<std::uint64_t>(value) < static_cast<std::uint64_t>(limit)
+               ? static_cast<Index>(value)
+               : -1;
+  }
   if (!(value >= 0 && static_cast<double>(value) < static_cast<double>(limit))) return -1;
   const auto bin = static_cast<Index>(value);
   return static_cast<T>(bin) == value ? bin : -1;
@@ -95,21 +101,43 @@ struct alignas(32) WeightSum {
 
   [[nodiscard]] double value() const {
     // The low digit's sum has grown into the high one's places.
-    const Wide carry = low >> kDigitBits;
-    Wide whole = (high >> kPlaceBits) + carry;
-    Wide rest = low - carry * (Wide{1} << kDigitBits);
-    if (whole < 0) {  // With like signs, the two cannot cancel.
-      whole += 1;
-      rest -= Wide{1} << kDigitBits;
-    }
-    const auto size = [](Wide part) {
-      const auto bits = static_cast<UnsignedWide>(part < 0 ? -part : part);
-      return static_cast<double>(static_cast<std::uint64_t>(bits >> 64U)) * 0x1p64 +
-             static_cast<double>(static_cast<std::uint64_t>(bits));
-    };
-    const double sum = (size(whole) + size(rest) * 0x1p-80) * (rest < 0 ? -0x1p-40 : 0x1p-40);
-    return sum * half_scale(place() - kUnitPlace) * half_scale(place() - kUnitPlace);
+    const Wide whole = (high >> kPlaceBits) + (low >> kDigitBits);
+    const auto cut = [](Wide bits) { return static_cast<std::int64_t>(bits); };
+    const double top = static_cast<double>(cut(whole >> 80)) * 0x1p40 + low_bits(cut(whole >> 40));
+    return add_fraction(top, cut(whole), cut(low >> 40), cut(low)) *
+           half_scale(place() - kUnitPlace) * half_scale(place() - kUnitPlace);
+  }
+
+  /// `of(pieces, kUnitPlace).value()`, without the wide integers.
+  static SHARDRUN_INLINE double value_of(const Pieces& pieces) {
+    const std::int64_t third = pieces.at[2] + (pieces.at[3] >> 40);
+    const std::int64_t second = pieces.at[1] + (third >> 40);
+    return add_fraction(static_cast<double>(pieces.at[0] + (second >> 40)), second, third,
+                        pieces.at[3]);
+  }
+
+ private:
+  static SHARDRUN_INLINE double low_bits(std::int64_t piece) {
+    return static_cast<double>(piece & ((std::int64_t{1} << 40) - 1));
+  }
+
+  /// Only the whole part has a sign. From there down, a step that cancels is exact.
+  static SHARDRUN_INLINE double add_fraction(double whole, std::int64_t second, std::int64_t third,
+                                             std::int64_t fourth) {
+    return whole + low_bits(second) * 0x1p-40 + low_bits(third) * 0x1p-80 +
+           low_bits(fourth) * 0x1p-120;
   }
 };
+
+/// What the output holds for a bin.
+inline Index count_in(Index bin) {
+  return bin;
+}
+inline double count_in(const WeightSum& bin) {
+  return bin.value();
+}
+
+template <class Bin>
+using Count = decltype(count_in(Bin()));
 
 }  // namespace shardrun::bincount

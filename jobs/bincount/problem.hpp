@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <vector>
@@ -22,6 +23,18 @@ struct Problem {
   [[noreturn]] void refuse_rows(Range rows) const;
 };
 
+/// The bins in use. `fill` gives their counts once each, for ranges that start at a multiple of
+/// `kBucketBins`.
+template <class Bin>
+struct Counts {
+  Index bins = 0;
+  std::function<void(Range bins, Count<Bin>* counts)> fill;
+};
+
+/// So many bins fit a core's cache.
+constexpr int kBucketBits = 14;
+constexpr Index kBucketBins = Index{1} << kBucketBits;
+
 /// One backend's counting. `Bin` is Index, or WeightSum with weights.
 template <class Bin>
 class Engine {
@@ -30,6 +43,8 @@ class Engine {
   /// Collective: all ranks' `rows`, as a table on the root that ends at the last bin in use.
   /// It advances the progress by rows.
   virtual std::vector<Bin> count(Range rows) = 0;
+  /// For a lone rank with no checkpoint, whose engine may be able to do without a whole table.
+  virtual std::optional<Counts<Bin>> count_alone(Range /*rows*/) { return std::nullopt; }
 };
 
 template <class Bin>

@@ -53,6 +53,35 @@ TEST(Bincount, CountsAndWeighsAnyNumberOfBins) {
   }
 }
 
+// The cap and the threads decide which rows go to buckets, and how often those join the table.
+TEST(Bincount, HasTheSameBitsHoweverManyBinsAreAddedUp) {
+  if (world().backend == Backend::Cuda) GTEST_SKIP() << "only CPUs have buckets";
+  for (const auto& [rows, bins] : {std::pair{1500000, 150000}, {200000, 150000}, {9000, 150000}}) {
+    SCOPED_TRACE(rows);
+    const auto places = random_values(rows, 0, bins, 1);
+    std::vector<Index> values(places.begin(), places.end());
+    for (int i = 0; i < rows / 4; ++i) values[i] %= rows > 200000 ? 20000 : bins;
+    const auto weights = random_values(rows, -1, 1, 2);
+    std::vector<Index> counts(std::ranges::max(values) + 1);
+    std::vector<long double> sums(counts.size());
+    for (int i = 0; i < rows; ++i) {
+      ++counts[values[i]];
+      sums[values[i]] += weights[i];
+    }
+    const Arguments weighted{{"values", column("v", values)}, {"weights", column("w", weights)}};
+    const auto first = counts_for<double>(weighted, {.threads = 1});
+    ASSERT_EQ(first.size(), sums.size());
+    for (std::size_t bin = 0; bin < sums.size(); ++bin)
+      ASSERT_LE(std::abs(first[bin] - sums[bin]), 1e-15 * counts[bin]) << bin;
+    for (const Index memory : {Index{0}, 32 * kMiB}) {
+      EXPECT_EQ(counts_for<double>(weighted, {.threads = 3, .memory = memory}), first);
+      EXPECT_EQ(counts_for<Index>({{"values", column("v", values)}},
+                                  {.threads = 3, .memory = memory / 4}),
+                counts);
+    }
+  }
+}
+
 TEST(Bincount, KeepsWeightsAtTheEndsOfTheirRange) {
   EXPECT_THAT(counts_for<double>({{"values", column<std::uint8_t>("v", {0, 1, 1, 2, 2, 2, 4, 4})},
                                   {"weights", column<double>("w", {-5e-324, 1e308, -1e308, 1e10,
