@@ -1,1 +1,1 @@
-shardrun_add_job(cholesky FUSED cpu.cpp)
+shardrun_add_job(cholesky FUSED cpu.cpp interleaved.cpp)

@@ -2,9 +2,9 @@
 // matrices.
 //
 // Each matrix is factorised as A = L·Lᵀ. Its log-determinant is twice the sum of the logarithms of
-// L's diagonal, and a right-hand side takes one forward and one backward substitution. On CPUs the
-// work goes in panels of fixed tiles. On a GPU, small systems go thousands to a launch, and large
-// ones to cuSOLVER.
+// L's diagonal, and a right-hand side takes one forward and one backward substitution. On CPUs,
+// small matrices take one SIMD lane each, and larger ones go in panels of fixed tiles. On a GPU,
+// small systems go thousands to a launch, and large ones to cuSOLVER.
 //
 // The matrices are independent, so each rank factorises and writes its own, a window at a time. One
 // matrix is never divided among ranks.
@@ -34,9 +34,9 @@ template <class Out>
 class Window {
  public:
   Window() = default;
-  Window(const char* name, Index matrices, Index length, int workers)
+  Window(const char* name, Index matrices, Index length, int workers, Index run)
       : name_(name), length_(length), spare_(matrices * length, Contents::Any) {
-    for (int worker = 0; worker < workers && !kIsWide; ++worker) wide_.emplace_back(length);
+    for (int worker = 0; worker < workers && !kIsWide; ++worker) wide_.emplace_back(run * length);
   }
 
   void open(Context& context, Range matrices) {
@@ -48,8 +48,8 @@ class Window {
     if constexpr (kIsWide) return row(matrix);
     return wide_[worker].data();
   }
-  void keep(Index matrix, const double* placed) const {
-    if constexpr (!kIsWide) std::copy_n(placed, length_, row(matrix));
+  void keep(Range run, const double* placed) const {
+    if constexpr (!kIsWide) std::copy_n(placed, run.size() * length_, row(run.begin));
   }
   void write(Context& context) const {
     write_together<Out>(context, name_, matrices_.begin * length_,
@@ -81,7 +81,7 @@ class Cholesky final : public Job {
       refuse("{} is {}; --matrices needs [D, D], with any leading axes", matrices_.name(),
              format_shape(shape));
     batch_shape_.assign(shape.begin(), shape.end() - 2);
-    sizes_ = {element_count(batch_shape_), shape.back()};
+    sizes_ = {.count = element_count(batch_shape_), .dims = shape.back(), .takes_runs = true};
     context.report().inputs = {fmt::format("matrices: {0} of {1} × {1} from {2}", sizes_.count,
                                            sizes_.dims, matrices_.name())};
     if (arguments.has("rhs")) take_rhs(arguments.get<Array>("rhs"));
@@ -91,10 +91,11 @@ class Cholesky final : public Job {
     const int threads = context.resources().threads;
     window_ =
         context.window_length(factoriser_->blocks(), sizes_.bytes_each() + 8 * sizes_.dims + 8);
-    factors_ = {"factor", window_, sizes_.dims * sizes_.dims, threads};
-    solutions_ = {"solution", window_, sizes_.dims * sizes_.columns, threads};
+    factors_ = {"factor", window_, sizes_.dims * sizes_.dims, threads, sizes_.longest_run()};
+    solutions_ = {"solution", window_, sizes_.dims * sizes_.columns, threads, sizes_.longest_run()};
     scratch_.resize(threads);
-    diagonals_ = Buffer<double>(window_ * sizes_.dims);
+    logdets_ = {"logdet", window_, 1, threads, 1};
+    diagonals_ = Buffer<double>(window_ * sizes_.dims, Contents::Any);
   }
 
   void run() override {
@@ -105,24 +106,28 @@ class Cholesky final : public Job {
     map_windows(context_, "matrices", factoriser_->blocks(), window_, [&](Range own) {
       factors_.open(context_, own);
       solutions_.open(context_, own);
-      std::vector<double> logdets(own.size());
+      logdets_.open(context_, own);
       const auto diagonal = [&](Index i) {
         return diagonals_.data() + (i - own.begin) * sizes_.dims;
       };
-      const auto place = [&](Index i, int worker) {
-        return Solved{factors_.place(i, worker), solutions_.place(i, worker)};
+      const auto read = [&](Range run, int worker) {
+        return load(run, scratch_[worker], diagonal(run.begin));
       };
-      const auto finish = [&](Index i, int /*worker*/, Solved solved) {
-        logdets[i - own.begin] = log_determinant(i, solved.factor, diagonal(i));
-        factors_.keep(i, solved.factor);
-        solutions_.keep(i, solved.solution);
+      const auto place = [&](Range run, int worker) {
+        return Solved{factors_.place(run.begin, worker), solutions_.place(run.begin, worker)};
       };
-      factoriser_->solve(
-          own, {[&](Index i, int worker) { return load(i, scratch_[worker], diagonal(i)); }, place,
-                finish});
+      const auto finish = [&](Range run, int worker, Solved solved) {
+        for (Index i = run.begin; i < run.end; ++i) {
+          const double* factor = solved.factor + (i - run.begin) * sizes_.dims * sizes_.dims;
+          *logdets_.place(i, worker) = log_determinant(i, factor, diagonal(i));
+        }
+        factors_.keep(run, solved.factor);
+        solutions_.keep(run, solved.solution);
+      };
+      factoriser_->solve(own, {read, place, finish});
       context_.advance(static_cast<double>(own.size()));
       factors_.write(context_);
-      write_together<double>(context_, "logdet", own.begin, logdets);
+      logdets_.write(context_);
       if (rhs_) solutions_.write(context_);
     });
   }
@@ -186,13 +191,16 @@ class Cholesky final : public Job {
         fmt::format("rhs: {} for each matrix from {}", sizes_.columns, given.name()));
   }
 
-  System load(Index index, Scratch& scratch, double* diagonal) const {
-    const double* matrix = read_symmetric(matrices_, sizes_.dims, index, scratch.matrix);
-    for (Index i = 0; i < sizes_.dims; ++i) diagonal[i] = matrix[i * sizes_.dims + i];
-    if (!rhs_) return {matrix, nullptr};
-    const Index length = sizes_.dims * sizes_.columns;
-    return {matrix,
-            rhs_->finite_elements({index * length, (index + 1) * length}, scratch.rhs).data()};
+  System load(Range run, Scratch& scratch, double* diagonals) const {
+    const Index dims = sizes_.dims;
+    const double* matrices = read_symmetric(matrices_, dims, run, scratch.matrix);
+    for (Index top = 0; top < run.size() * dims; top += dims) {
+      for (Index i = 0; i < dims; ++i) diagonals[top + i] = matrices[(top + i) * dims + i];
+    }
+    if (!rhs_) return {matrices, nullptr};
+    const Index length = dims * sizes_.columns;
+    return {matrices,
+            rhs_->finite_elements({run.begin * length, run.end * length}, scratch.rhs).data()};
   }
 
   /// It refuses a pivot that is no more than rounding, beside the matrix's own diagonal.
@@ -224,6 +232,7 @@ class Cholesky final : public Job {
   Index window_ = 0;
   Window<Out> factors_;
   Window<Out> solutions_;
+  Window<double> logdets_;
   Buffer<double> diagonals_;
   std::vector<Scratch> scratch_;
 };

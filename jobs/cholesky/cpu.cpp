@@ -166,8 +166,7 @@ class CpuFactoriser final : public Factoriser {
  public:
   CpuFactoriser(Context& context, const Sizes& sizes)
       : context_(context), sizes_(sizes), panels_(ceil_div(sizes.dims, kPanel)) {
-    // The panels, and the caller's copies of a system and its results.
-    const Index bytes = 3 * sizes.bytes_each();
+    const Index bytes = sizes.panel_bytes();
     context.require_memory(bytes, fmt::format("one matrix of {0} × {0}", sizes.dims));
     workers_ = context.workers_within(context.resources().memory / 2, bytes);
     for (int worker = 0; worker < context.resources().threads; ++worker) {
@@ -217,7 +216,8 @@ class CpuFactoriser final : public Factoriser {
         for (Index panel = some.begin; panel < some.end; ++panel) body(kernels, panel, worker);
       });
     };
-    const System system = steps.load(index, owner);
+    const Range one{index, index + 1};
+    const System system = steps.load(one, owner);
     each({0, panels_}, kGroup, [&](const auto& kernels, Index panel, int /*worker*/) {
       kernels.read(system.matrix, panel);
     });
@@ -237,7 +237,7 @@ class CpuFactoriser final : public Factoriser {
                }
              });
     });
-    const Solved solved = steps.place(index, owner);
+    const Solved solved = steps.place(one, owner);
     each({0, panels_}, kGroup, [&](const auto& kernels, Index panel, int /*worker*/) {
       kernels.write(panel, solved.factor);
     });
@@ -246,7 +246,7 @@ class CpuFactoriser final : public Factoriser {
            kernels.solve_columns(sizes_, panel * kPanel, system.rhs, columns_[worker].data(),
                                  solved.solution);
          });
-    steps.finish(index, owner, solved);
+    steps.finish(one, owner, solved);
   }
 
   Context& context_;
@@ -261,6 +261,8 @@ class CpuFactoriser final : public Factoriser {
 
 std::unique_ptr<Factoriser> make_factoriser(Context& context, const Sizes& sizes) {
   const auto on_cpu = [](Context& same, const Sizes& given) -> std::unique_ptr<Factoriser> {
+    if (given.dims <= kMostInterleavedDims && given.longest_run() > 1)
+      return make_interleaved_factoriser(same, given);
     return std::make_unique<CpuFactoriser>(same, given);
   };
   return make_engine(on_cpu, SHARDRUN_GPU_ENTRY(shardrun_cuda_factoriser), context, sizes);

@@ -38,6 +38,21 @@ bool is_plainly_symmetric(const double* matrix, Index dims) {
   return (differences[0] | differences[1]) == 0;
 }
 
+constexpr Index kMostSmallDims = 8;
+
+/// The same for many small matrices. The inner loop is over them, as it is the only long one.
+bool are_plainly_symmetric(const double* matrices, Index dims, Index count) {
+  Index differences = 0;
+  for (Index i = 0; i < dims; ++i) {
+    for (Index j = 0; j <= i; ++j) {
+      for (Index at = 0; at < count * dims * dims; at += dims * dims)
+        differences |=
+            std::bit_cast<Index>(matrices[at + i * dims + j] - matrices[at + j * dims + i]);
+    }
+  }
+  return differences == 0;
+}
+
 /// A computed inverse is asymmetric by about its precision times its condition number.
 double rounding_of_inverse(const double* matrix, const std::vector<double>& roots,
                            double precision) {
@@ -52,6 +67,35 @@ double rounding_of_inverse(const double* matrix, const std::vector<double>& root
   return values.front() > 0
              ? std::min(32 * precision * values.back() / values.front(), kMostRounding)
              : 0;
+}
+
+/// Averages the triangles of the finite matrix `index`, or refuses it.
+void symmetrise(const Array& matrices, Index dims, Index index, double* matrix) {
+  std::vector<double> roots(dims);
+  for (Index i = 0; i < dims; ++i) roots[i] = std::sqrt(std::abs(matrix[i * dims + i]));
+  std::optional<double> inverse_slack;
+  const double slack = std::max(32 * precision_of(matrices.dtype()), 1e-10);
+  for (Index i = 0; i < dims; ++i) {
+    for (Index j = 0; j < i; ++j) {
+      double& lower = matrix[i * dims + j];
+      double& upper = matrix[j * dims + i];
+      // Widening a float32 matrix leaves its rounding in it.
+      const bool was_narrow =
+          lower == static_cast<float>(lower) && upper == static_cast<float>(upper);
+      const auto exceeds = [&](double share) {
+        return std::abs(lower - upper) > share * roots[i] * roots[j];
+      };
+      const bool is_doubtful = exceeds(std::max(slack, was_narrow ? 0x1p-18 : 0));
+      if (is_doubtful && !inverse_slack)
+        inverse_slack = rounding_of_inverse(matrix, roots, precision_of(matrices.dtype()));
+      if (is_doubtful && exceeds(*inverse_slack)) {
+        refuse(
+            "{} is not symmetric: [{}, {}] is {} and [{}, {}] is {}; give both triangles in full",
+            name_of_matrix(matrices, index), i, j, lower, j, i, upper);
+      }
+      lower = upper = std::midpoint(lower, upper);
+    }
+  }
 }
 
 }  // namespace
@@ -72,38 +116,22 @@ std::string name_of_matrix(const Array& matrices, Index index, std::size_t own_a
                      place.size() > 1 ? format_shape(place) : std::to_string(index));
 }
 
-const double* read_symmetric(const Array& matrices, Index dims, Index index,
+const double* read_symmetric(const Array& matrices, Index dims, Range run,
                              std::vector<double>& scratch) {
-  const auto values = matrices.elements({index * dims * dims, (index + 1) * dims * dims}, scratch);
-  if (is_plainly_symmetric(values.data(), dims)) return values.data();
-  matrices.require_finite(index * dims * dims, values);
-  if (values.data() != scratch.data()) scratch.assign(values.begin(), values.end());
-  std::vector<double> roots(dims);
-  for (Index i = 0; i < dims; ++i) roots[i] = std::sqrt(std::abs(scratch[i * dims + i]));
-  std::optional<double> inverse_slack;
-  const double slack = std::max(32 * precision_of(matrices.dtype()), 1e-10);
-  for (Index i = 0; i < dims; ++i) {
-    for (Index j = 0; j < i; ++j) {
-      double& lower = scratch[i * dims + j];
-      double& upper = scratch[j * dims + i];
-      // Widening a float32 matrix leaves its rounding in it.
-      const bool was_narrow =
-          lower == static_cast<float>(lower) && upper == static_cast<float>(upper);
-      const auto exceeds = [&](double share) {
-        return std::abs(lower - upper) > share * roots[i] * roots[j];
-      };
-      const bool is_doubtful = exceeds(std::max(slack, was_narrow ? 0x1p-18 : 0));
-      if (is_doubtful && !inverse_slack)
-        inverse_slack = rounding_of_inverse(scratch.data(), roots, precision_of(matrices.dtype()));
-      if (is_doubtful && exceeds(*inverse_slack)) {
-        refuse(
-            "{} is not symmetric: [{}, {}] is {} and [{}, {}] is {}; give both triangles in full",
-            name_of_matrix(matrices, index), i, j, lower, j, i, upper);
-      }
-      lower = upper = std::midpoint(lower, upper);
+  const Index square = dims * dims;
+  auto values = matrices.elements({run.begin * square, run.end * square}, scratch);
+  if (dims <= kMostSmallDims && are_plainly_symmetric(values.data(), dims, run.size()))
+    return values.data();
+  for (Index i = 0; i < run.size(); ++i) {
+    if (is_plainly_symmetric(&values[i * square], dims)) continue;
+    matrices.require_finite((run.begin + i) * square, values.subspan(i * square, square));
+    if (values.data() != scratch.data()) {
+      scratch.assign_range(values);
+      values = scratch;
     }
+    symmetrise(matrices, dims, run.begin + i, &scratch[i * square]);
   }
-  return scratch.data();
+  return values.data();
 }
 
 void expect_product(std::span<const double> row, std::span<const double> column, double wanted,

@@ -10,9 +10,9 @@ namespace shardrun::cholesky {
 /// The gap between 1 and the next value of a stored type. Integers count as float64.
 double precision_of(DType dtype);
 
-/// Matrix `index` of [..., D, D], finite and exactly symmetric: triangles that differ by rounding
-/// are averaged, and anything else is refused.
-const double* read_symmetric(const Array& matrices, Index dims, Index index,
+/// A run of the matrices of [..., D, D], finite and exactly symmetric: triangles that differ by
+/// rounding are averaged, and anything else is refused.
+const double* read_symmetric(const Array& matrices, Index dims, Range run,
                              std::vector<double>& scratch);
 
 /// "f.npy, matrix 3", or "matrix [1, 2]" under two leading axes.

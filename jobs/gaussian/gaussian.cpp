@@ -17,6 +17,7 @@
 #include <set>
 #include <sstream>
 
+#include "cholesky/factoriser.hpp"
 #include "gaussian/engine.hpp"
 #include "gaussian/fit.hpp"
 #include "shardrun/buffer.hpp"
@@ -46,7 +47,10 @@ class Gaussian final : public Job {
     const Index dims = problem_.dims;
     const Index model =
         problem_.count() * (32 * dims + (problem_.is_diagonal ? 0 : 12 * Bands{dims}.size()));
-    problem_.least_memory = std::max(2 * model, 4 * row_bytes() * blocks_.block_length);
+    const bool factorises_on_cpu = !problem_.is_diagonal && context.resources().gpu == nullptr;
+    problem_.least_memory =
+        std::max({2 * model, 4 * row_bytes() * blocks_.block_length,
+                  factorises_on_cpu ? cholesky::Sizes{1, dims, dims}.panel_bytes() : 0});
     context.keep_memory(kKeptBufferBytes + (context.resources().gpu == nullptr ? model : 0));
     JobReport& job_report = context.report();
     job_report.method = problem_.is_diagonal ? "diagonal" : "triangular";

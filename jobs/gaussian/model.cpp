@@ -79,7 +79,7 @@ class Whitener {
   /// The covariance, scaled to a unit diagonal. An axis without variance gets a zero row.
   const double* correlation(Index index) {
     if (index == loaded_) return correlation_.data();
-    covariance_ = cholesky::read_symmetric(problem_->spreads, dims_, index, scratch_);
+    covariance_ = cholesky::read_symmetric(problem_->spreads, dims_, {index, index + 1}, scratch_);
     deviations_.resize(dims_);
     correlation_.resize(dims_ * dims_);
     for (Index i = 0; i < dims_; ++i) deviations_[i] = std::sqrt(covariance_[i * dims_ + i]);
@@ -207,12 +207,13 @@ void take_covariances(Context& context, const Problem& problem,
   std::vector<Whitener> whiteners(context.resources().threads, Whitener(problem));
   context.begin_stage("factorise", static_cast<double>(problem.count()));
   factoriser->solve({0, problem.count()},
-                    {[&](Index i, int worker) {
-                       return cholesky::System{whiteners[worker].correlation(i), unit.data()};
+                    {[&](Range one, int worker) {
+                       return cholesky::System{whiteners[worker].correlation(one.begin),
+                                               unit.data()};
                      },
-                     [&](Index /*i*/, int worker) { return whiteners[worker].place(); },
-                     [&](Index i, int worker, cholesky::Solved solved) {
-                       whiteners[worker].finish(i, solved, components[i]);
+                     [&](Range /*one*/, int worker) { return whiteners[worker].place(); },
+                     [&](Range one, int worker, cholesky::Solved solved) {
+                       whiteners[worker].finish(one.begin, solved, components[one.begin]);
                        context.advance(1);
                      }});
 }

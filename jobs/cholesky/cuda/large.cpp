@@ -64,7 +64,7 @@ class LargeFactoriser final : public Factoriser {
   void gather(Range block, const Steps& steps, Systems& into) const {
     context_.parallel(block, 1, context_.resources().threads, [&](Range one, int worker) {
       const Index slot = one.begin - block.begin;
-      const System system = steps.load(one.begin, worker);
+      const System system = steps.load(one, worker);
       std::copy_n(system.matrix, square(), into.matrices.data() + slot * square());
       std::copy_n(system.rhs, sides(), into.rhs.data() + slot * sides());
     });
@@ -75,13 +75,13 @@ class LargeFactoriser final : public Factoriser {
     const Index dims = sizes_.dims;
     context_.parallel(block, 1, context_.resources().threads, [&](Range one, int worker) {
       const Index slot = one.begin - block.begin;
-      const Solved solved = steps.place(one.begin, worker);
+      const Solved solved = steps.place(one, worker);
       std::fill_n(solved.factor, square(), 0);
       for (Index i = 0; i < dims; ++i)
         std::copy_n(&from.matrices[slot * square() + i * dims], i + 1, solved.factor + i * dims);
       if (failures[slot] != 0) solved.factor[0] = std::numeric_limits<double>::quiet_NaN();
       std::copy_n(from.rhs.data() + slot * sides(), sides(), solved.solution);
-      steps.finish(one.begin, worker, solved);
+      steps.finish(one, worker, solved);
     });
   }
 

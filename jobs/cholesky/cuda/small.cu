@@ -124,22 +124,26 @@ class SmallFactoriser final : public Factoriser {
 
  private:
   template <class Value, class Visit>
-  void for_systems(Range batch, Value* packed, const Visit& visit) const {
+  void for_runs(Range batch, Value* packed, const Visit& visit) const {
     context_.parallel(batch, ceil_div(32 * kKiB, bytes_), context_.resources().threads,
                       [&](Range some, int worker) {
-                        for (Index i = some.begin; i < some.end; ++i)
-                          visit(i, worker, packed + (i - batch.begin) * packing_.size());
+                        for_pieces(some, sizes_.longest_run(), [&](Range run) {
+                          visit(run, worker, packed + (run.begin - batch.begin) * packing_.size());
+                        });
                       });
   }
 
   Index pack(Range batch, const Steps& steps, double* buffer) const {
     const Index dims = sizes_.dims;
-    for_systems(batch, buffer, [&](Index index, int worker, double* packed) {
-      const System system = steps.load(index, worker);
-      for (Index i = 0; i < dims; ++i)
-        packed = std::copy_n(system.matrix + i * dims, i + 1, packed);
-      for (Index side = 0; side < sizes_.columns; ++side) {
-        for (Index i = 0; i < dims; ++i) *packed++ = system.rhs[i * sizes_.columns + side];
+    for_runs(batch, buffer, [&](Range run, int worker, double* packed) {
+      const System system = steps.load(run, worker);
+      for (Index top = 0; top < run.size() * dims; top += dims) {
+        for (Index i = 0; i < dims; ++i)
+          packed = std::copy_n(system.matrix + (top + i) * dims, i + 1, packed);
+        for (Index side = 0; side < sizes_.columns; ++side) {
+          for (Index i = top; i < top + dims; ++i)
+            *packed++ = system.rhs[i * sizes_.columns + side];
+        }
       }
     });
     return batch.size() * bytes_;
@@ -147,14 +151,18 @@ class SmallFactoriser final : public Factoriser {
 
   void unpack(Range batch, const Steps& steps, const double* buffer) const {
     const Index dims = sizes_.dims;
-    for_systems(batch, buffer, [&](Index index, int worker, const double* packed) {
-      const Solved solved = steps.place(index, worker);
-      for (Index i = 0; i < dims; packed += ++i)
-        std::fill_n(std::copy_n(packed, i + 1, solved.factor + i * dims), dims - i - 1, 0);
-      for (Index side = 0; side < sizes_.columns; ++side) {
-        for (Index i = 0; i < dims; ++i) solved.solution[i * sizes_.columns + side] = *packed++;
+    for_runs(batch, buffer, [&](Range run, int worker, const double* packed) {
+      const Solved solved = steps.place(run, worker);
+      for (Index top = 0; top < run.size() * dims; top += dims) {
+        for (Index i = 0; i < dims; packed += ++i)
+          std::fill_n(std::copy_n(packed, i + 1, solved.factor + (top + i) * dims), dims - i - 1,
+                      0);
+        for (Index side = 0; side < sizes_.columns; ++side) {
+          for (Index i = top; i < top + dims; ++i)
+            solved.solution[i * sizes_.columns + side] = *packed++;
+        }
       }
-      steps.finish(index, worker, solved);
+      steps.finish(run, worker, solved);
     });
   }
 

@@ -72,7 +72,7 @@ void check(Index count, Index dims, Index columns, double unit = 1) {
 
 TEST(Cholesky, MeetsItsBoundAtManySizes) {
   for_each_simd_target([] {
-    for (const Index dims : {1, 2, 7, 8, 9, 33}) check<double>(7, dims, dims % 11);
+    for (const Index dims : {1, 2, 7, 8, 9, 18, 19, 33}) check<double>(7, dims, dims % 11);
     check<double>(1030, 3, 1);
     check<float>(5, 20, 9);
     check<double>(0, 4, 2);
@@ -94,6 +94,24 @@ TEST(Cholesky, OneLargeMatrixHasTheSameBitsOnAnyThreads) {
   EXPECT_EQ(one.outputs.read("solution").shape(), Shape{500});
   for (const char* name : {"factor", "solution"})
     EXPECT_EQ(one.get<double>(name), three.get<double>(name));
+}
+
+TEST(Cholesky, ASmallMatrixHasTheSameBitsAnywhereInABatch) {
+  constexpr Index kCount = 37;
+  const Values one = batch_of(1, 5);
+  Values all;
+  for (Index i = 0; i < kCount; ++i) append(all, one);
+  for_each_simd_target([&] {
+    const Outcome outcome = factorise({{"matrices", stored({kCount, 5, 5}, all)},
+                                       {"rhs", stored({kCount, 5}, Values(kCount * 5, 1))}});
+    if (!is_root()) return;
+    for (const char* name : {"factor", "solution", "logdet"}) {
+      const Values found = outcome.get<double>(name);
+      EXPECT_TRUE(
+          std::equal(found.begin() + std::ssize(found) / kCount, found.end(), found.begin()))
+          << name;
+    }
+  });
 }
 
 TEST(Cholesky, PassesItsRecheckWhenASolutionUnderflows) {

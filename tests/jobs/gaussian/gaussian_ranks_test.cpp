@@ -383,6 +383,21 @@ TEST(Gaussian, AsymmetryIsAcceptedOnlyAsRounding) {
   EXPECT_THAT(refusal(planar({1e-20, 0.3e-20, 0.3000001e-20, 1e-20})), HasSubstr("not symmetric"));
 }
 
+TEST(Gaussian, NamesACapThatLetsItFactorise) {
+  if (world().backend == Backend::Cuda) GTEST_SKIP() << "a GPU factorises in other memory";
+  constexpr Index kDims = 300;
+  const Mixture mixture(kDims, 1);
+  const auto score_within = [&](Index memory) {
+    run(find_job("gaussian").job,
+        {{"data", stored({2, kDims}, mixture.draw(2))},
+         {"means", stored({1, kDims}, mixture.means)},
+         {"covariances", stored({1, kDims, kDims}, mixture.covariances)}},
+        {.memory = memory});
+  };
+  EXPECT_THAT(refusal_of([&] { score_within(kMiB); }), HasSubstr("needs 4219K"));
+  score_within(4219 * kKiB);
+}
+
 TEST(Gaussian, RefusesBadInputByItsPlace) {
   for (const Values& covariance : {Values{1, 1.1, 1.1, 1}, {-1, 0, 0, 1}, {0, 1, 1, 1}}) {
     Arguments given = planar(covariance);
