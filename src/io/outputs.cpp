@@ -31,7 +31,9 @@ void MemoryOutputs::declare(const std::string& name, DType dtype, const Shape& s
 std::byte* MemoryOutputs::room_for(const std::string& name, Range bytes) {
   Stored& stored = arrays_[name];
   if (bytes.end > stored.capacity) {
-    const Index capacity = std::max(bytes.end, 2 * stored.capacity);
+    Index capacity = std::max(bytes.end, 2 * stored.capacity);
+    // One huge page is made sooner than the small ones that would end the array.
+    if (capacity > 2 * kMiB) capacity = round_up(capacity, 2 * kMiB);
     Buffer<std::byte> larger(capacity);
     std::copy_n(stored.bytes.data(), stored.capacity, larger.data());
     stored.bytes = std::move(larger);

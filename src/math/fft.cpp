@@ -17,8 +17,8 @@ std::mutex planner_mutex;
 
 Fft::Fft(Index length) {
   // Estimating touches neither array; they only show FFTW the alignment.
-  const Buffer<fftw_complex> in(length);
-  const Buffer<fftw_complex> out(length);
+  const Buffer<fftw_complex> in(length, Contents::Any);
+  const Buffer<fftw_complex> out(length, Contents::Any);
   const std::scoped_lock lock(planner_mutex);
   plan_ = fftw_plan_dft_1d(static_cast<int>(length), in.data(), out.data(), FFTW_BACKWARD,
                            FFTW_ESTIMATE | FFTW_DESTROY_INPUT);

@@ -30,8 +30,8 @@ class Lattice {
         std::max((kSlabColumns + 1) * across_.stride(), (kRunsAtOnce + 1) * along_.stride());
     workers_ = task.context.workers_within(task.memory - kept * kBytes<Complex>,
                                            worker_cells_ * kBytes<Complex>);
-    columns_ = Buffer<Complex>(kept);
-    scratch_ = Buffer<Complex>(workers_ * worker_cells_);
+    columns_ = Buffer<Complex>(kept, Contents::Any);
+    scratch_ = Buffer<Complex>(workers_ * worker_cells_, Contents::Any);
   }
 
   void add(Index signal) {
@@ -84,7 +84,7 @@ class Lattice {
     for (const std::int32_t column : places) ++starts_[column + 2];
     std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
     for (std::int32_t& place : places) place = starts_[place + 1]++;
-    placed_ = Buffer<LatticeTone>(tones.count);
+    placed_ = Buffer<LatticeTone>(tones.count, Contents::Any);
     for_tones([&](LatticeTone tone, double frequency) {
       tone.row = band.across.place(across_.window(), frequency);
       placed_.data()[places[tone.index]] = tone;

@@ -33,7 +33,7 @@ void add_by_segments(const Task& task) {
   const Index most = std::clamp<Index>(
       std::min(useful, (task.memory / grid_bytes - 1) / workers - 1), 1, kMostLanes);
   const Index lane_count = ceil_div(grids, round_up(ceil_div(grids, most), workers));
-  const Buffer<Complex> memory(workers * (lane_count + 1) * sampler.stride());
+  const Buffer<Complex> memory(workers * (lane_count + 1) * sampler.stride(), Contents::Any);
 
   task.context.parallel({0, grids}, lane_count, workers, [&](Range group, int worker) {
     Complex* scratch = memory.data() + worker * (lane_count + 1) * sampler.stride();
