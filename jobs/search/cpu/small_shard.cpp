@@ -22,7 +22,7 @@ bool SmallShard<T>::suits(const Problem& problem, Range shard, const Batch& batc
                         (kGemmColumns * problem.dims() +
                          (kGemmRows + 8) * (shard.size() + problem.dims() + kGemmColumns));
   return !has_rules && problem.keep && *problem.keep <= kGemmColumns / 2 && !shard.empty() &&
-         batch.count >= 128 && values <= 96 * kKiB && bytes <= memory;
+         batch.count >= 128 && (values <= 96 * kKiB || shard.size() <= 512) && bytes <= memory;
 }
 
 template <class T>
