@@ -32,8 +32,8 @@ Array gains_of(const Arguments& arguments, const Array& delays) {
   const Array gains = given.spread_over({delays.rows()})
                           .as_vector("--gains needs one real or complex number for each target");
   if (gains.size() != delays.rows()) {
-    refuse("{} has {} gains and {} has {} targets; they must agree", gains.name(), gains.size(),
-           delays.name(), delays.rows());
+    refuse("the number of targets must agree, but {} gives {} and {} gives {}", gains.name(),
+           gains.size(), delays.name(), delays.rows());
   }
   return is_complex(gains.dtype()) ? as_pairs(gains) : gains.reshaped({gains.size(), 1});
 }

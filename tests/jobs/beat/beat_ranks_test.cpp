@@ -249,7 +249,7 @@ TEST(Beat, RefusesBadInput) {
   EXPECT_THAT(refusal("delays", column<double>("d", {0, INFINITY})), HasSubstr("d, row 1"));
   EXPECT_THAT(refusal("delays", Scene{.targets = 2}.arguments().get<Array>("gains")),
               HasSubstr("g holds complex numbers"));
-  EXPECT_THAT(refusal("gains", column<double>("g", {1, 2, 3})), HasSubstr("3 gains"));
+  EXPECT_THAT(refusal("gains", column<double>("g", {1, 2, 3})), HasSubstr("g gives 3"));
   EXPECT_THAT(refusal("gains", column<double>("g", {1, NAN})), HasSubstr("g, row 1"));
   EXPECT_THAT(refusal("gains", column<double>("g", {1, 1e300})), HasSubstr("rescale"));
   EXPECT_THAT(refusal("amps", column("m", Values(20, 1e15))), HasSubstr("no phase"));
