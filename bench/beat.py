@@ -4,6 +4,7 @@ from functools import partial
 
 import beat_peer
 import numpy as np
+import tones_peer
 from harness import Array, Bench, best_seconds, generate, require
 
 RADAR = ["beat", "--carrier", beat_peer.CARRIER, "--slope", beat_peer.SLOPE]
@@ -17,9 +18,9 @@ def scene(bench: Bench, targets: int, chirps: int, layout: str = "grid") -> dict
 def compare(bench: Bench, label: str, inputs: dict[str, Array], target: float) -> None:
     ours = bench.run([*RADAR, *bench.options(inputs)])
     # Each side is allowed the tolerance for φ(t) and for φ(t − τ).
-    bound = np.abs(inputs["gains"]).sum() * 4 * beat_peer.TOLERANCE * 2 * inputs["amps"].sum()
+    bound = np.abs(inputs["gains"]).sum() * 4 * tones_peer.TOLERANCE * 2 * inputs["amps"].sum()
     peers, difference = {}, 0.0
-    for transform in beat_peer.TRANSFORMS:
+    for transform in tones_peer.TRANSFORMS:
         work = partial(beat_peer.beat, inputs, transform)
         difference = max(difference, np.abs(work() - ours.outputs["beat"]).max())
         require(difference <= bound, label)
@@ -33,7 +34,7 @@ def run_targets(bench: Bench) -> None:
     if bench.wants(label := "beat 100 moving targets, 10,000 tones"):
         compare(bench, label, inputs, 30)
     words = [*RADAR, *bench.options(inputs)]
-    scripts = {name: [beat_peer.__file__, ".", name] for name in beat_peer.TRANSFORMS}
+    scripts = {name: [beat_peer.__file__, ".", name] for name in tones_peer.TRANSFORMS}
     bench.compare_process("beat process", words, scripts)
     bench.compare_ranks("beat on 2 ranks", words)
 

@@ -3,53 +3,19 @@
 As a script it is the peer's whole process: beat_peer.py FOLDER_OF_INPUTS TRANSFORM
 """
 
-import os
 import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-
-Array = NDArray[Any]
+from tones_peer import THREADS, TOLERANCE, TRANSFORMS, Array
 
 NAMES = ("freqs", "amps", "phases", "times", "delays", "gains")
 CARRIER = 77e9
 SLOPE = 1e13
-TOLERANCE = 1e-8
-THREADS = len(os.sched_getaffinity(0))
 # One transform serves a stretch of chirps for all targets, so that its grid stays near the cache.
 POINTS_AT_ONCE = 2**20
-
-
-def by_finufft(freqs: Array, strengths: Array, times: Array) -> Array:
-    import finufft
-
-    return np.asarray(
-        finufft.nufft1d3(
-            2 * np.pi * freqs, strengths, times, eps=TOLERANCE, upsampfac=1.25, nthreads=1
-        )
-    )
-
-
-def by_ducc(freqs: Array, strengths: Array, times: Array) -> Array:
-    import ducc0
-
-    return np.asarray(
-        ducc0.nufft.experimental.nu2nu(
-            points_in=strengths,
-            coord_in=2 * np.pi * freqs[:, None],
-            coord_out=times[:, None],
-            forward=False,
-            epsilon=TOLERANCE,
-            nthreads=1,
-        )
-    )
-
-
-TRANSFORMS = {"FINUFFT": by_finufft, "ducc0": by_ducc}
 
 
 def beat(inputs: Mapping[str, Array], transform: str) -> Array:
@@ -61,7 +27,8 @@ def beat(inputs: Mapping[str, Array], transform: str) -> Array:
     def stretch(rows: Array) -> Array:
         sent, delay = times[rows], delays[:, rows, None]
         points = np.concatenate([sent[None], sent - delay])
-        noise = TRANSFORMS[transform](freqs, strengths, points.ravel()).real.reshape(points.shape)
+        sums = TRANSFORMS[transform](freqs, strengths, points.ravel(), TOLERANCE, 1)
+        noise = sums.real.reshape(points.shape)
         start = 2 * np.pi * (delay * (CARRIER - SLOPE * delay / 2) % 1)
         rate, since = 2 * np.pi * SLOPE * delay, sent - sent[:, :1]
         total = np.zeros(sent.shape, complex)

@@ -14,7 +14,7 @@ import shardrun as sr
 import tones_peer
 from columns_numpy import numpy_filter
 from columns_numpy import statistics as numpy_statistics
-from harness import SETTLE_SECONDS, Array, Bench, require
+from harness import SETTLE_SECONDS, Array, Bench, best_seconds, require
 
 Work = Callable[[], Any]
 # Our call and the peer's, each of which returns the array that is compared.
@@ -57,7 +57,13 @@ def tones(given: Inputs) -> Pair:
     freqs, amps, phases, times = (given[name] for name in ("freqs", "amps", "phases", "times"))
     return (
         partial(sr.Tones(times).evaluate, freqs, amps, phases),
-        partial(tones_peer.signal, freqs, amps, phases, times, 1e-8, 1.25),
+        min(
+            (
+                partial(tones_peer.signal, freqs, amps, phases, times, transform)
+                for transform in tones_peer.VARIANTS.values()
+            ),
+            key=best_seconds,
+        ),
     )
 
 
@@ -120,7 +126,7 @@ WORKLOADS: dict[str, tuple[Callable[[Inputs], Pair], str, list[dict[str, int]], 
     ),
     "tones": (
         tones,
-        "FINUFFT",
+        "NUFFT",
         [{"tones": 100, "chirps": 4}, {"tones": 1000, "chirps": 400}, {"chirps": 20_000}],
         "--freqs @freqs --amps @amps --phases @phases --times @times",
     ),

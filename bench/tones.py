@@ -1,4 +1,4 @@
-"""The rows for tones, beside FINUFFT's type 3 transform. Both sides' times include planning."""
+"""The rows for tones, beside type 3 non-uniform FFTs. Both sides' times include planning."""
 
 from functools import partial
 
@@ -10,9 +10,9 @@ from harness import Array, Bench, best_seconds, generate, require
 TARGETS = {"grid": 10, "jittered": 2, "scattered": 2}
 
 
-def radar(bench: Bench, layout: str, count: int) -> dict[str, Array]:
+def radar(bench: Bench, layout: str, count: int, chirps: int = 2048) -> dict[str, Array]:
     return generate(
-        bench, "tones", ["--tones", count, "--chirps", bench.size(2048), "--layout", layout]
+        bench, "tones", ["--tones", count, "--chirps", bench.size(chirps), "--layout", layout]
     )
 
 
@@ -24,18 +24,18 @@ def compare(bench: Bench, label: str, inputs: dict[str, Array], target: float) -
     our_error = tones_error(ours.outputs["signal"], inputs)
     require(our_error <= TONES_TOLERANCE, label)
 
-    # FINUFFT gets its faster upsampling, and a looser tolerance wherever it is the more accurate.
+    # A peer gets a looser tolerance wherever it is the more accurate.
     freqs, amps, phases, times = (inputs[name] for name in TONES_INPUTS)
     results = []
-    for upsampling in (1.25, 2.0):
+    for name, transform in tones_peer.VARIANTS.items():
         for tolerance in TONES_TOLERANCE * np.logspace(0, 4, 9):
-            work = partial(tones_peer.signal, freqs, amps, phases, times, tolerance, upsampling)
+            work = partial(tones_peer.signal, freqs, amps, phases, times, transform, tolerance)
             if (error := tones_error(work(), inputs)) >= our_error:
                 break
-        results.append((best_seconds(work), error))
-    seconds, error = min(results)
+        results.append((best_seconds(work), error, name))
+    seconds, error, name = min(results)
     note = f"{ours.report['method']}; errors {our_error:.0e} and {error:.0e}"
-    bench.row(label, ours.seconds, {"FINUFFT": seconds}, target, note)
+    bench.row(label, ours.seconds, {name: seconds}, target, note)
 
 
 def run_targets(bench: Bench) -> None:
@@ -44,14 +44,15 @@ def run_targets(bench: Bench) -> None:
         if bench.wants(label := f"tones 10,000 tones, {layout}"):
             compare(bench, label, inputs, target)
         words = ["tones", *bench.options(inputs)]
-        bench.compare_process(
-            f"tones process, {layout}", words, {"FINUFFT": [tones_peer.__file__, "."]}
-        )
+        scripts = {name: [tones_peer.__file__, ".", name] for name in tones_peer.TRANSFORMS}
+        bench.compare_process(f"tones process, {layout}", words, scripts)
         bench.compare_ranks(f"tones on 2 ranks, {layout}", words)
+        if bench.wants(label := f"tones 10,000 tones, {layout}, a tenth of the chirps"):
+            compare(bench, label, radar(bench, layout, 10_000, chirps=204), 2)
 
 
 def run_masks(bench: Bench) -> None:
-    """FINUFFT is given the tones that we chose, and our time includes choosing them."""
+    """The peers are given the tones that we chose, and our time includes choosing them."""
     mask = np.array([[1e3, -80], [1e5, -90], [1e6, -110], [2e7, -130]])
     records = {
         "one chirp": np.arange(2048) / 40e6,
