@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 4.4)
-project(shardrun VERSION 0.1.0 LANGUAGES C CXX)
+project(shardrun VERSION 0.2.0 LANGUAGES C CXX)
 # Packaged cross-compilers lag a release behind.
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 16
     AND NOT CMAKE_CROSSCOMPILING)
@@ -7,6 +7,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
 endif()
 
 option(SHARDRUN_CUDA "Build the CUDA module if the toolkit and NCCL are found" ON)
+option(SHARDRUN_AVX512 "On x86-64, build kernels for AVX-512 beside those for older processors" ON)
 option(SHARDRUN_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(SHARDRUN_TESTS "Build the tests" OFF)
 option(SHARDRUN_SANITIZE "Build with ASan and UBSan, for CPUs only" OFF)
@@ -21,7 +22,7 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 32)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
@@ -62,6 +63,8 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 add_compile_options(
   "$<$<COMPILE_LANGUAGE:CXX>:-fno-math-errno;-fno-semantic-interposition>"
   "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wno-psabi>")
+# GCC collects its garbage less often, which saves a tenth of its time.
+add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=ggc-min-heapsize=524288>)
 set(CMAKE_COMPILE_WARNING_AS_ERROR ${SHARDRUN_WERROR})
 add_link_options(LINKER:--as-needed)
 if(SHARDRUN_SANITIZE)
@@ -75,8 +78,8 @@ add_library(shardrun_simd INTERFACE)
 target_link_libraries(shardrun_simd INTERFACE hwy::hwy)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_compile_options(shardrun_simd INTERFACE -mssse3)
-  target_compile_definitions(shardrun_simd INTERFACE
-    "HWY_DISABLED_TARGETS=(~(HWY_SSSE3|HWY_AVX2|HWY_AVX3|HWY_SCALAR|HWY_EMU128))")
+  target_compile_definitions(shardrun_simd INTERFACE $<$<BOOL:${SHARDRUN_AVX512}>:SHARDRUN_AVX512>
+    "HWY_DISABLED_TARGETS=(~(HWY_SSSE3|HWY_AVX2|$<$<BOOL:${SHARDRUN_AVX512}>:HWY_AVX3|>HWY_SCALAR|HWY_EMU128))")
 else()
   target_compile_definitions(shardrun_simd INTERFACE HWY_COMPILE_ONLY_STATIC)
   # Highway's NEON target includes the AES instructions, which every Arm server has.

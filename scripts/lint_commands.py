@@ -11,7 +11,7 @@ from collections import defaultdict
 from itertools import pairwise
 from pathlib import Path
 
-GCC_ONLY_FLAGS = ("-fno-tree-pre", "-fno-tree-ter")
+GCC_ONLY_FLAGS = ("-fno-tree-pre", "-fno-tree-ter", "--param=ggc-min-heapsize=524288")
 # Highway includes such a file again for each SIMD target, and search's API makes `Index` a class.
 LONE_INCLUDES = ("foreach_target.h", "shardrun/search.hpp")
 # Kernels work out offsets in 32 bits where those suffice, because a GPU has no wider multiplier.

@@ -41,8 +41,10 @@ template <class Body>
 auto with_simd(const Body& body) {
 #ifdef __x86_64__
   const int bytes = simd_bytes();
+#ifdef SHARDRUN_AVX512
   if (bytes == 64) return detail::with_avx512(body);
-  if (bytes == 32) return detail::with_avx2(body);
+#endif
+  if (bytes >= 32) return detail::with_avx2(body);
 #endif
   return body(SimdBytes<16>());
 }
