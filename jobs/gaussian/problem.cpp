@@ -6,8 +6,9 @@ namespace {
 /// scikit-learn's tied covariance [D, D] and spherical variances [K], beside means [K, D].
 Array for_each_component(const Array& given, const Array& means, bool is_diagonal) {
   const Shape& shape = means.shape();
-  if (shape.size() != 2 || shape[1] < 2 || given.size() == 0) return given;
-  if (is_diagonal && given.size() == shape[0] && given.squeezed(1).shape().size() <= 1)
+  if (shape.size() != 2 || given.size() == 0) return given;
+  if (is_diagonal && shape[1] > 1 && given.size() == shape[0] &&
+      given.squeezed(1).shape().size() <= 1)
     return given.broadcast(shape, shape[1]);
   const bool is_tied = !is_diagonal && shape[0] > 1 && given.shape() == Shape{shape[1], shape[1]};
   return is_tied ? given.broadcast({shape[0], shape[1], shape[1]}) : given;

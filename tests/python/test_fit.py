@@ -133,3 +133,11 @@ def test_fits_several_models_at_once(kind):
 def test_refuses(change, message):
     with pytest.raises(ValueError, match=message):
         sr.gaussian(**({"data": DATA, "fit": 1} | start("full") | change))
+
+
+def test_a_tied_covariance_of_one_feature():
+    data = DATA[:, :1]
+    model = {"weights": WEIGHTS, "means": CENTRES[:, :1], "covariances": np.array([[2.0]])}
+    found = sr.gaussian(data, **model, fit=3)
+    wanted = peer(data, "tied", model, 3)
+    assert_close({name: getattr(found, name) for name in wanted}, wanted)
