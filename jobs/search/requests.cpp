@@ -4,6 +4,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 #include <unordered_set>
+#include <utility>
 
 #include "shardrun/options.hpp"
 
@@ -62,7 +63,7 @@ class Vectors {
       const bool is_list = event == Event::array_start || event == Event::array_end;
       if (is_list && depth == 1) is_nested = true;
       if (value.is_number() && event == Event::value && depth == 1) has_numbers = true;
-      if ((is_list ? depth > 1 : event != Event::value || !value.is_number()) ||
+      if ((is_list ? depth > 1 : event != Event::value || !value.is_number() || depth == 0) ||
           (is_nested && has_numbers))
         refuse("send an array of numbers, or an array of such arrays");
       if (event == Event::value) values.push_back(value.get<double>());
@@ -92,11 +93,16 @@ class Vectors {
 /// Reads a request that is a JSON object, and gives its keys to `request` as a call's options.
 void read_object(std::string_view line, Request& request,
                  const std::function<Array(const Json&)>& read_vectors) {
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+  std::unordered_set<std::string> keys;
+  const auto check = [&](int depth, Json::parse_event_t event, const Json& value) {
     if (depth > 3) refuse("the object is nested too deeply");
+    // The parser would keep only the last value.
+    if (event == Json::parse_event_t::key && depth == 1 &&
+        !keys.insert(value.get<std::string>()).second)
+      refuse("the key '{:.40}' comes twice; give it once", value.get<std::string>());
     return true;
   };
-  const Json object = Json::parse(line, limit_depth, false);
+  const Json object = Json::parse(line, check, false);
   if (object.is_discarded()) refuse("the line is not valid JSON");
   const bool searches = object.contains("queries");
   if (!searches) request.arguments = {};
@@ -106,7 +112,9 @@ void read_object(std::string_view line, Request& request,
     if (const double real = value.is_number_float() ? value.get<double>() : NAN;
         real == std::floor(real) && std::abs(real) < 0x1p53)
       return static_cast<Index>(real);
-    if (!value.is_number_integer() || value > INT64_MAX) refuse("{} needs whole numbers", key);
+    if (!value.is_number_integer()) refuse("{} needs whole numbers", key);
+    if (value.is_number_unsigned() && !std::in_range<Index>(value.get<std::uint64_t>()))
+      refuse("{} needs numbers below 2^63, not {}", key, value.dump());
     return value.get<Index>();
   };
   for (const auto& [key, value] : object.items()) {

@@ -35,6 +35,9 @@ Arguments::Value to_value(const Option& option, nb::handle value) {
       if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value))
         return to_text(nb::str(",").attr("join")(value));
       break;
+    case Kind::Path:
+      if (!is_text(value)) refuse("{} needs the path of a file", option.name);
+      break;
     case Kind::Texts: {
       if (is_text(value)) break;
       Texts texts;

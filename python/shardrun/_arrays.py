@@ -28,6 +28,8 @@ def plain(name: str, value: Any) -> object:
         return _from_pandas(name, value)
     if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
         return _capsule(name, value)
+    if isinstance(value, set | frozenset):
+        raise ValueError(f"{name} is a set; pass a list or an array")
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} is sparse; make it dense with toarray()")
     return _numbers(name, value, value)

@@ -32,7 +32,9 @@ class Index:
         self._call(describe="size")
 
     def _call(self, **options: object) -> dict[str, Any]:
-        """One that is not a search."""
+        """One that is not a search. Its first option says what to do."""
+        if next(iter(options.values())) is None:
+            raise TypeError(f"the argument of {next(iter(options))} must not be None")
         outputs = self._native.call(options)
         self._size = int(outputs["size"])
         return outputs

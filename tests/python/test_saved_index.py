@@ -195,6 +195,40 @@ def test_compacting_loses_no_other_update():
     assert sr.Index.load("index").ids.tolist() == list(range(20_012))
 
 
+def test_an_unclear_request_changes_nothing():
+    sr.Index(np.eye(2)).save("index")
+    lines = {
+        '{"add": 3, "remove": [1]}': "send an array",
+        '{"queries": 3}': "send an array",
+        '{"remove": [0], "remove": [1]}': "twice",
+        f'{{"remove": [{2**64 - 1}]}}': f"not {2**64 - 1}",
+    }
+    replies = shardrun("search", "--index", "index", "--queries", "-", input="\n".join(lines))
+    for reply, words in zip(replies.splitlines(), lines.values(), strict=True):
+        assert words in json.loads(reply)["error"]
+    assert len(sr.Index.load("index")) == 2
+
+
+def test_a_killed_writers_copy_goes_before_the_next_is_made():
+    gallery = normal(100, DIMS)
+    sr.Index(gallery).save("index")
+    left = Path("index", "data-" + 16 * "0")
+    left.mkdir()
+    gallery[-1] = np.nan
+    words = ("--gallery", saved("g", gallery), "--out", "index", "--overwrite")
+    assert subprocess.run(command("index", *words), capture_output=True).returncode == 2
+    assert not left.exists()
+    assert sr.Index.load("index").search(gallery[0], 100)[1].min() == 0
+
+
+def test_ground_truth_refuses_a_score_past_float32():
+    far = saved("g", np.float32([[1e20], [-1e20]]))
+    words = ("--gallery", far, "--self", "--metric", "l2", "--format", "ibin", "--out", "out")
+    done = subprocess.run(command("search", *words), capture_output=True, text=True)
+    assert "too large for ibin" in done.stderr
+    assert not Path("out").exists()
+
+
 def test_a_long_id_keeps_its_digits():
     sr.Index(np.eye(2), ids=[2**60, 2**60 + 1]).save("index")
     shardrun("index", "--update", "index", "--remove", 2**60 + 1)
@@ -267,6 +301,10 @@ def test_bad_changes_leave_the_index_as_it_was():
         (lambda: index.add(np.eye(3), [7, 8, 7]), "that id too"),
         (lambda: index.add([1, 2, 3], [-1]), "from 0"),
         (lambda: index.remove([1, 4]), "no row"),
+        (lambda: index.remove({1}), "is a set"),
+        (lambda: index.remove(np.uint64([2**64 - 1])), f"{2**64 - 1}.*below 2"),
+        (lambda: sr.Index(np.eye(3, dtype="f4")).add([1e60, 0, 0]), "too large"),
+        (lambda: sr.search(np.eye(2), self=True, names=["a", "b"]), "path of a file"),
     ):
         with pytest.raises(ValueError, match=words):
             change()

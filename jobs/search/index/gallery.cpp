@@ -51,6 +51,17 @@ Array as_matrix(const Array& array, const char* option) {
   return matrix;
 }
 
+/// Refuses a value that is finite in `given`, and became infinite among `rounded`.
+template <class T>
+void require_in_range(const Array& given, Index first, std::span<const T> rounded) {
+  if (given.dtype() == kDType<T>) return;
+  const auto found = std::ranges::find_if(rounded, [](T value) { return std::isinf(value); });
+  const Index at = first + (found - rounded.begin());
+  if (found != rounded.end() && std::isfinite(given.value(at)))
+    given.refuse_value(at, fmt::format("{}", given.value(at)),
+                       "that is too large for this index's float32");
+}
+
 bool rises(const std::vector<Index>& ids) {
   return std::ranges::adjacent_find(ids, std::greater_equal()) == ids.end();
 }
@@ -92,7 +103,14 @@ std::vector<Index> whole_numbers(const Array& array, const char* option) {
         fmt::format("--{} needs whole numbers, and large ones stored as integers", option),
         [&](Index i) { return values[i] == std::floor(values[i]) && std::abs(values[i]) < most; });
   }
-  return column.to_vector<Index>();
+  std::vector<Index> numbers = column.to_vector<Index>();
+  for (Index i = 0; dtype.kind == 'u' && i < std::ssize(numbers); ++i) {
+    if (numbers[i] < 0) {
+      column.refuse_value(i, std::to_string(static_cast<std::uint64_t>(numbers[i])),
+                          fmt::format("--{} needs numbers below 2^63", option));
+    }
+  }
+  return numbers;
 }
 
 Names open_names(const std::string& location, const Array& matrix) {
@@ -264,7 +282,9 @@ Gallery::Change Gallery::plan(const Arguments& arrays, Names names, bool copies)
           change.vectors = Array::of(given.name(), given.shape(), given.to_vector<T>());
         std::vector<T> scratch;
         for_pieces({0, given.rows()}, ceil_div(64 * kKiB, dims()), [&](Range some) {
-          checker.check_rows(change.vectors, some.begin, change.vectors.read(some, scratch));
+          const auto values = change.vectors.read(some, scratch);
+          require_in_range(given, some.begin * dims(), values);
+          checker.check_rows(change.vectors, some.begin, values);
         });
       }
     });

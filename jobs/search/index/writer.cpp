@@ -147,18 +147,23 @@ class IndexWriter {
   std::map<std::string, CheckedFile> written_;
 };
 
+/// `kept` is a text that names the data folder to keep.
 void remove_data_but(const std::string& folder, const std::string& kept) {
   // A reader on NFS may keep a file from going; the next index that is saved here removes it.
   std::error_code ignored;
   for (const fs::path& path : fs::directory_iterator(folder)) {
     const std::string name = path.filename();
-    if (is_data_folder(name) && name != kept) fs::remove_all(path, ignored);
+    if (is_data_folder(name) && !kept.contains(name)) fs::remove_all(path, ignored);
   }
 }
 
 }  // namespace
 
 void write_whole_index(Context& context, const Gallery& gallery, const std::string& folder) {
+  // Writers that were killed have left their copies. The manifest may be the last one's, unsynced.
+  sync_to_disk(folder);
+  remove_data_but(folder,
+                  fs::exists(fs::path(folder) / kManifestName) ? read_manifest(folder) : "");
   std::random_device random;
   const Manifest manifest{.data = fmt::format("{}{:08x}{:08x}", kDataPrefix, random(), random()),
                           .metric = kMetricNames[std::to_underlying(gallery.contents().metric)],

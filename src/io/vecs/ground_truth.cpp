@@ -29,7 +29,10 @@ void write_ground_truth(const std::string& path, const Array& indices, const Arr
   append(std::ssize(starts) - 1, [&](Index i) { return narrowed(starts[i + 1] - starts[i]); });
   append(indices.size(), [&, rows = indices.span<Index>()](Index i) { return narrowed(rows[i]); });
   append(scores.size(), [&, all = scores.span<double>()](Index i) {
-    return static_cast<float>(squares ? all[i] * all[i] : all[i]);
+    const auto score = static_cast<float>(squares ? all[i] * all[i] : all[i]);
+    if (std::isinf(score) && std::isfinite(all[i]))
+      refuse("the score {} is too large for ibin's float32; use --format npy", all[i]);
+    return score;
   });
   file.close();
 }
