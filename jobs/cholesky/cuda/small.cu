@@ -135,9 +135,10 @@ class SmallFactoriser final : public Factoriser {
 
   Index pack(Range batch, const Steps& steps, double* buffer) const {
     const Index dims = sizes_.dims;
-    for_runs(batch, buffer, [&](Range run, int worker, double* packed) {
+    for_runs(batch, buffer, [&](Range run, int worker, double* first) {
       const System system = steps.load(run, worker);
-      for (Index top = 0; top < run.size() * dims; top += dims) {
+      for (Index top = 0; top < run.size() * dims; top += dims, first += packing_.size()) {
+        double* packed = first;
         for (Index i = 0; i < dims; ++i)
           packed = std::copy_n(system.matrix + (top + i) * dims, i + 1, packed);
         for (Index side = 0; side < sizes_.columns; ++side) {
@@ -151,9 +152,10 @@ class SmallFactoriser final : public Factoriser {
 
   void unpack(Range batch, const Steps& steps, const double* buffer) const {
     const Index dims = sizes_.dims;
-    for_runs(batch, buffer, [&](Range run, int worker, const double* packed) {
+    for_runs(batch, buffer, [&](Range run, int worker, const double* first) {
       const Solved solved = steps.place(run, worker);
-      for (Index top = 0; top < run.size() * dims; top += dims) {
+      for (Index top = 0; top < run.size() * dims; top += dims, first += packing_.size()) {
+        const double* packed = first;
         for (Index i = 0; i < dims; packed += ++i)
           std::fill_n(std::copy_n(packed, i + 1, solved.factor + (top + i) * dims), dims - i - 1,
                       0);
