@@ -7,6 +7,13 @@ namespace {
 
 /// The most columns in a vector.
 constexpr Index kMostLanes = 8;
+constexpr Index kRowsAhead = 12;
+
+void prefetch(const Array& values, Index first, Index count) {
+  const std::byte* data = values.source().view({first, first + count});
+  for (Index at = 0; data != nullptr && at < count * values.dtype().bytes + 63; at += 64)
+    __builtin_prefetch(data + at);
+}
 
 /// The statistics of a vector's columns, over `count` rows that lie `stride` apart.
 template <class V>
@@ -78,6 +85,9 @@ void ColumnSummariser<Value>::summarise_block(Range rows, Range columns,
   const Index stride = columns.size() + (is_whole ? 0 : kMostLanes);
   tile_.resize(std::max(std::ssize(tile_), rows.size() * stride + kMostLanes));
   for_pieces(rows, is_whole ? rows.size() : 1, [&](Range some) {
+    // The processor's own prefetching follows only a few rows.
+    if (const Index ahead = some.end + kRowsAhead; ahead < rows.end)
+      prefetch(problem_.values, ahead * problem_.columns() + columns.begin, columns.size());
     problem_.values.copy_to(
         some.begin * problem_.columns() + columns.begin,
         std::span(tile_).subspan((some.begin - rows.begin) * stride, some.size() * columns.size()));
