@@ -5,10 +5,10 @@ from functools import partial
 import gaussian_peers as peers
 import numpy as np
 from checks import check_gaussian, checked_rows
-from harness import Bench, best_seconds, generate, require
+from harness import Array, Bench, best_seconds, generate, require
 
 
-def mixture_inputs(bench: Bench, rows: int, dims: int, count: int, dtype: str) -> dict:
+def mixture_inputs(bench: Bench, rows: int, dims: int, count: int, dtype: str) -> dict[str, Array]:
     inputs = generate(bench, "gaussian", ["--rows", rows, "--dims", dims, "--components", count])
     return inputs | {"data": inputs["data"].astype(dtype)}
 
