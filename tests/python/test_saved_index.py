@@ -313,3 +313,18 @@ def test_bad_changes_leave_the_index_as_it_was():
     with pytest.raises(ValueError, match="not part of an index"):
         index.save(".")
     assert list(Path().iterdir()) == [Path("mine.txt")]
+
+
+def test_an_index_of_release_0_2_0_opens_whole():
+    """It was made from the first 70 rows. An update then added the rest, and removed the id 996."""
+    gallery = np.float32((np.arange(100)[:, None] * np.arange(1, 65) ** 2) % 101 - 50)
+    ids = 999 - 3 * np.arange(100)
+    model = {key: row for key, row in zip(ids, gallery, strict=True) if key != 996}
+    shutil.copytree(Path(__file__).parent / "index-0.2.0", "index")
+
+    index = sr.Index.load("index")
+    assert index.ids.tolist() == list(model)
+    for query in gallery[::9]:
+        assert_same(index.search(query[None], 5), model_search(model, query[None], "l2", 5))
+    assert serve({"queries": gallery[80].tolist(), "top": 1})[0]["names"] == ["row 80"]
+    assert serve({"add": gallery[1].tolist()}) == [{"ids": [1000], "size": 100}]
