@@ -98,19 +98,20 @@ class Systems {
 class InterleavedFactoriser final : public Factoriser {
  public:
   InterleavedFactoriser(Context& context, const Sizes& sizes) : context_(context), sizes_(sizes) {
-    // The caller's copies of a run and its results.
-    const Index bytes = 2 * sizes.longest_run() * sizes.bytes_each();
-    context.require_memory(bytes, fmt::format("a block of {0} × {0} matrices", sizes.dims));
-    workers_ = context.workers_within(context.resources().memory / 2, bytes);
+    context.require_memory(sizes.panel_bytes(), fmt::format("one matrix of {0} × {0}", sizes.dims));
+    // The caller holds a run and its results. A run's length changes no result.
+    const Index memory = context.resources().memory / 2;
+    run_ = std::clamp<Index>(memory / (2 * sizes.bytes_each()), 1, sizes.longest_run());
+    workers_ = context.workers_within(memory, 2 * run_ * sizes.bytes_each());
   }
 
   [[nodiscard]] const char* method() const override { return "interleaved"; }
   [[nodiscard]] Blocks blocks() const override { return sizes_.blocks(64 * kKiB); }
 
   void solve(Range indices, const Steps& steps) override {
-    const Index step = round_up(blocks().block_length, sizes_.longest_run());
+    const Index step = round_up(blocks().block_length, run_);
     context_.parallel(indices, step, workers_, [&](Range some, int worker) {
-      for_pieces(some, sizes_.longest_run(), [&](Range run) {
+      for_pieces(some, run_, [&](Range run) {
         const System given = steps.load(run, worker);
         const Solved solved = steps.place(run, worker);
         with_simd([&](auto /*width*/) { solve_run(given, run.size(), solved); });
@@ -137,6 +138,7 @@ class InterleavedFactoriser final : public Factoriser {
 
   Context& context_;
   Sizes sizes_;
+  Index run_ = 1;
   int workers_ = 1;
 };
 

@@ -114,6 +114,16 @@ TEST(Cholesky, ASmallMatrixHasTheSameBitsAnywhereInABatch) {
   });
 }
 
+TEST(Cholesky, SmallMatricesNeedOnlyTheMemoryOfOne) {
+  if (world().backend == Backend::Cuda) GTEST_SKIP() << "the cap is the GPU's";
+  const Arguments given{{"matrices", stored({50, 10, 10}, batch_of(50, 10))}};
+  const Outcome plain = factorise(given);
+  const Outcome capped = factorise(given, {.memory = 2400});
+  if (is_root()) {
+    EXPECT_EQ(capped.get<double>("factor"), plain.get<double>("factor"));
+  }
+}
+
 TEST(Cholesky, PassesItsRecheckWhenASolutionUnderflows) {
   const Outcome outcome = factorise({{"matrices", Array::of("a", {1, 1}, std::vector{1e30F})},
                                      {"rhs", Array::of("b", {1}, std::vector{1e-30F})}},
