@@ -21,7 +21,6 @@ struct ColumnLanes {
   V high{}, low{};
   V least, most;
   V least_row{}, most_row{};
-  V anchor;
   V offset{}, spread{};
 
   ColumnLanes(const double* values, Index count, Index stride)
@@ -35,13 +34,12 @@ struct ColumnLanes {
       most_row = value > most ? row : most_row;
       most = value > most ? value : most;
     }
-    // Any value is a fair anchor for a first pass, which finds the mean's offset from it.
-    anchor = least;
+    // The least value serves as the anchor. A first pass finds the mean's offset from it.
     V differences{};
-    for (Index i = 0; i < count; ++i) differences += load_vector<V>(values + i * stride) - anchor;
+    for (Index i = 0; i < count; ++i) differences += load_vector<V>(values + i * stride) - least;
     const V mean = differences / row;
     for (Index i = 0; i < count; ++i) {
-      const V rest = load_vector<V>(values + i * stride) - anchor - mean;
+      const V rest = load_vector<V>(values + i * stride) - least - mean;
       offset += rest;
       spread += rest * rest;
     }
@@ -59,7 +57,7 @@ struct ColumnLanes {
   template <class Value>
   [[nodiscard]] Summary<Value> summary(int lane, Range rows) const {
     Summary<Value> all{.count = rows.size(),
-                       .anchor = static_cast<Value>(anchor[lane]),
+                       .anchor = static_cast<Value>(least[lane]),
                        .offset = offset[lane],
                        .spread = spread[lane],
                        .least = static_cast<Value>(least[lane]),
