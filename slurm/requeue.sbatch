@@ -13,6 +13,7 @@ set -e
 
 # Without its GPUs the job should fail, and not run slowly.
 [[ " $* " = *" --backend"* ]] || set -- "$@" --backend cuda
+logged=$(stat -L -c %s /dev/stderr)
 
 # In an array, the job's own number may stand for all of its tasks.
 job=$SLURM_JOB_ID
@@ -44,4 +45,8 @@ if [ "$status" = 75 ] || { [ -n "$warned" ] && [ "$status" -gt 128 ]; }; then
   fi
   scontrol requeue "$job"
 fi
-exit "$status"
+[ "$status" = 0 ] || exit "$status"
+
+# If none of the tasks starts, srun says so in the log but exits with 0.
+if [ -f /dev/stderr ] && tail -c +$((logged + 1)) /dev/stderr | head -n 100 |
+  grep -q '^srun: error: task .* launch failed'; then exit 1; fi

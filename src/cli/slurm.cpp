@@ -163,7 +163,15 @@ if [ "$status" = 75 ] || {{ [ -n "$warned" ] && [ "$status" -gt 128 ]; }}; then
   fi
   scontrol requeue "$job"
 fi
-exit "$status"
+[ "$status" = 0 ] || exit "$status"
+)sh";
+
+// The log of a requeued job also holds its earlier runs, and its end may be a large result.
+constexpr const char* kMeasuringLog = "logged=$(stat -L -c %s /dev/stderr)\n";
+constexpr const char* kCheckingLaunch = R"sh(
+# If none of the tasks starts, srun says so in the log but exits with 0.
+if [ -f /dev/stderr ] && tail -c +$((logged + 1)) /dev/stderr | head -n 100 |
+  grep -q '^srun: error: task .* launch failed'; then exit 1; fi
 )sh";
 
 void write_script(const ToolCall& call, Team& team) {
@@ -202,7 +210,9 @@ void write_script(const ToolCall& call, Team& team) {
       "{} --cpus-per-task=\"$SLURM_CPUS_PER_TASK\"{} \\\n  {} \"$@\"",
       srun_with(shell_quoted(given.get<std::string>("mpi"))), has_gpus ? " --gpu-bind=none" : "",
       shell_quoted(given.has("exec") ? given.get<std::string>("exec") : own_path()));
+  text += kMeasuringLog;
   text += requeues ? fmt::format(kRequeuing, line) : line + "\n";
+  text += kCheckingLaunch;
   if (team.is_root()) write_text(stdout, "standard output", text);
 }
 
