@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 namespace shardrun::gaussian {
 namespace {
@@ -12,11 +13,19 @@ constexpr double kAddedMass = 10 * 0x1p-52;
 /// covariance three digits.
 constexpr double kMostCancellation = 1e3;
 
+/// scikit-learn's variances and tied covariance count the added mass as a row. That bias shows in
+/// the likelihood of a component with few rows, but it would spoil a variance under a large offset.
+/// So it is copied only while it vanishes beside the regulariser and the promised accuracy.
+bool is_harmless(double bias, double regularize) {
+  return bias <= std::min(1e-3 * regularize, 1e-9);
+}
+
 /// One component's rows, weighted by their posteriors.
 class Cluster {
  public:
   Cluster(const Moments& moments, Index index)
       : layout_(moments.layout),
+        regularize_(moments.regularize),
         sums_(&moments.sums[index * layout_.each()]),
         centre_(&moments.centres[index * layout_.dims]) {}
 
@@ -36,15 +45,21 @@ class Cluster {
   [[nodiscard]] double weight() const { return mass() + kAddedMass; }
   [[nodiscard]] double drawn_mean(Index j) const { return mean(j) * (mass() / weight()); }
   [[nodiscard]] double covariance(Index i, Index j) const {
-    const double drawn = kAddedMass / weight();
-    // For variances scikit-learn counts the added mass as a row, which is kept for a lost component
-    // only: it would spoil the others under a large offset.
-    const double other = layout_.is_diagonal && mass() < kLostMass ? 1 : drawn;
-    return (scatter(i, j) + mass() * (mean(i) * drawn) * (mean(j) * other)) / weight();
+    return (scatter(i, j) + mass() * pull(i) * pull(j)) / weight();
   }
+  [[nodiscard]] double variance(Index j) const {
+    const bool is_biased =
+        mass() < kLostMass || is_harmless(added_scatter(j, j) / weight(), regularize_);
+    return is_biased ? (scatter(j, j) + added_scatter(j, j)) / weight() : covariance(j, j);
+  }
+  /// What the added mass contributes to the scatter if it counts as a row.
+  [[nodiscard]] double added_scatter(Index i, Index j) const { return mass() * pull(i) * mean(j); }
 
  private:
+  [[nodiscard]] double pull(Index j) const { return mean(j) * (kAddedMass / weight()); }
+
   MomentLayout layout_;
+  double regularize_;
   const double* sums_;
   const double* centre_;
 };
@@ -98,19 +113,25 @@ void Moments::estimate(const Problem& problem, const Parameters& parameters) con
     for (Index j = 0; j < dims; ++j) parameters.means[index * dims + j] = cluster.drawn_mean(j);
     if (problem.is_spherical) {
       double sum = 0;
-      for (Index j = 0; j < dims; ++j) sum += cluster.covariance(j, j);
+      for (Index j = 0; j < dims; ++j) sum += cluster.variance(j);
       spreads[index] = sum / static_cast<double>(dims) + regularize;
     } else if (problem.is_diagonal) {
-      for (Index j = 0; j < dims; ++j)
-        spreads[index * dims + j] = cluster.covariance(j, j) + regularize;
+      for (Index j = 0; j < dims; ++j) spreads[index * dims + j] = cluster.variance(j) + regularize;
     } else if (!problem.is_tied) {
       fill_symmetric(spreads + index * dims * dims, dims, regularize,
                      [&](Index i, Index j) { return cluster.covariance(i, j); });
     }
   }
   if (!problem.is_tied) return;
+  const auto pooled = [&](auto part, Index i, Index j) {
+    return sum_over(0, [&](const Cluster& one) { return (one.*part)(i, j); }) / totals[0];
+  };
+  const bool is_biased = std::ranges::all_of(std::views::iota(Index{0}, dims), [&](Index j) {
+    return is_harmless(pooled(&Cluster::added_scatter, j, j), regularize);
+  });
   fill_symmetric(spreads, dims, regularize, [&](Index i, Index j) {
-    return sum_over(0, [&](const Cluster& one) { return one.scatter(i, j); }) / totals[0];
+    return pooled(&Cluster::scatter, i, j) +
+           (is_biased ? pooled(&Cluster::added_scatter, i, j) : 0);
   });
 }
 

@@ -81,6 +81,13 @@ def test_a_component_loses_its_rows(kind, distance):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+def test_components_collapse_onto_single_rows(kind):
+    data = 2.0 * np.array([[1, -1, 1, -1], [-1, -1, 1, 1], [1, 1, 1, 1]])
+    model = start(kind, data)
+    assert_close(sr.gaussian(data, **model, fit=3).outputs, peer(data, kind, model, 3))
+
+
+@pytest.mark.parametrize("kind", KINDS)
 def test_a_large_offset_only_moves_the_means(kind):
     offset = 2.0**24
     data, means = DATA + offset, CENTRES + offset
