@@ -39,6 +39,14 @@ target_include_directories(shardrun_cuda SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
 target_link_options(shardrun_cuda PRIVATE LINKER:--no-undefined)
 target_link_libraries(shardrun_cuda PUBLIC CUDA::cudart shardrun_library
   PRIVATE CUDA::cublas CUDA::cufft CUDA::cusolver ${NCCL_LIBRARY})
+# CMake leaves folders inside the project, such as a wheel's in .venv, out of the search path.
+cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
+foreach(folder IN ITEMS ${nccl_folder} ${CUDAToolkit_LIBRARY_DIR})
+  cmake_path(IS_PREFIX PROJECT_SOURCE_DIR ${folder} is_inside)
+  if(is_inside)
+    set_property(TARGET shardrun_cuda APPEND PROPERTY INSTALL_RPATH ${folder})
+  endif()
+endforeach()
 install(TARGETS shardrun_cuda EXPORT shardrun-cuda-targets COMPONENT cuda)
 install(EXPORT shardrun-cuda-targets NAMESPACE shardrun:: DESTINATION ${package_folder}
   COMPONENT cuda)

@@ -246,6 +246,14 @@ TEST_F(Command, LeavesNothingBehindWhenStoppedOrOutOfSpace) {
   EXPECT_THAT(folder.list(), ElementsAre("g.csv", "q.txt"));
 }
 
+TEST_F(Command, LoadsNoLibraryFromTheWorkingDirectory) {
+  ok("echo junk | tee libc.so.6 libz.so.1 libgomp.so.1 libmpi.so.40\n"
+     "mpirun -n 2 shardrun search --gallery g.csv --queries q.txt");
+  EXPECT_EQ(ok(R"sh(readelf -d "$(dirname "$(command -v shardrun)")"/../lib/libshardrun*.so >dynamic
+                    grep -c -E 'path: (\[:|.*::|.*:])' dynamic || true)sh"),
+            "0\n");
+}
+
 TEST_F(Command, ShowsProgressOnLongWork) {
   EXPECT_THAT(sh("shardrun generate search --rows 1e6 --dims 8 --out d --quiet\n"
                  "shardrun search --gallery d/gallery.npy --self --method scan --backend cpu --out "
