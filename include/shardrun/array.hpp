@@ -97,8 +97,7 @@ class Source {
   virtual void copy(Range elements, Destination destination) const = 0;
   /// Fails if the values may have changed since they were opened.
   virtual void require_unchanged() const {}
-  /// If the elements are joined from several arrays: the one that holds `element`, and its place
-  /// there.
+  /// If the elements come from other arrays: the one that holds `element`, and its place there.
   [[nodiscard]] virtual std::pair<const Array*, Index> origin(Index element) const {
     return {nullptr, element};
   }

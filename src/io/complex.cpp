@@ -20,6 +20,9 @@ class Reinterpreted final : public Source {
         .copy_to(destination);
   }
   void require_unchanged() const override { array_.require_unchanged(); }
+  [[nodiscard]] std::pair<const Array*, Index> origin(Index element) const override {
+    return {&array_, element * dtype_.bytes / array_.dtype().bytes};
+  }
 
  private:
   Array array_;

@@ -229,6 +229,11 @@ def test_ground_truth_refuses_a_score_past_float32():
     assert not Path("out").exists()
 
 
+def test_bad_ids_are_named_as_the_caller_named_them():
+    with pytest.raises(ValueError, match=r"^ids, row 1 .* an earlier row has that id"):
+        sr.Index(np.eye(2), ids=[7, 7])
+
+
 def test_a_long_id_keeps_its_digits():
     sr.Index(np.eye(2), ids=[2**60, 2**60 + 1]).save("index")
     shardrun("index", "--update", "index", "--remove", 2**60 + 1)

@@ -251,6 +251,9 @@ TEST(Beat, RefusesBadInput) {
               HasSubstr("g holds complex numbers"));
   EXPECT_THAT(refusal("gains", column<double>("g", {1, 2, 3})), HasSubstr("g gives 3"));
   EXPECT_THAT(refusal("gains", column<double>("g", {1, NAN})), HasSubstr("g, row 1"));
+  const Values parts{1, 0, 1, NAN};
+  EXPECT_THAT(refusal("gains", Array::over("g", {'c', 16}, {2}, parts.data())),
+              HasSubstr("g, row 1 (counting"));
   EXPECT_THAT(refusal("gains", column<double>("g", {1, 1e300})), HasSubstr("rescale"));
   EXPECT_THAT(refusal("amps", column("m", Values(20, 1e15))), HasSubstr("no phase"));
   EXPECT_THAT(refusal("carrier", 1e30), HasSubstr("no phase"));
