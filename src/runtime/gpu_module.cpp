@@ -14,10 +14,11 @@ namespace {
 
 std::string module_path() {
   if (const char* chosen = std::getenv("SHARDRUN_CUDA_MODULE")) return chosen;
-  std::string path = beside_library("libshardrun_cuda.so");
+  static const std::string path = beside_library("libshardrun_cuda.so");
   if (!std::filesystem::exists(path)) fail("this build has no CUDA support");
-  // The module's libraries are slow to load, so look for the driver first.
-  if (dlopen("libcuda.so.1", RTLD_LAZY) == nullptr) fail("no NVIDIA driver was found");
+  // The module's libraries are slow to load, so look for the driver first, and only once.
+  static const bool has_driver = dlopen("libcuda.so.1", RTLD_LAZY) != nullptr;
+  if (!has_driver) fail("no NVIDIA driver was found");
   return path;
 }
 
