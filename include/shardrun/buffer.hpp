@@ -10,6 +10,9 @@ namespace shardrun {
 
 enum class Contents : std::uint8_t { Zeros, Any };
 
+/// The heap keeps no block of this size for reuse, so it comes as fresh pages, which hold zeros.
+inline constexpr Index kFreshPagesBytes = 32 * kMiB;
+
 /// Memory, aligned to 128 bytes or more. Unless it is small, it is committed by the thread
 /// that first touches it, and in huge pages where it is large.
 std::shared_ptr<void> allocate_pages(Index bytes, Contents contents = Contents::Zeros);

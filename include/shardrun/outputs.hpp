@@ -23,7 +23,8 @@ class Outputs {
   virtual void declare(const std::string& name, DType dtype, const Shape& shape) = 0;
   virtual void write(const std::string& name, Index byte_offset,
                      std::span<const std::byte> bytes) = 0;
-  /// Where such bytes would go, if that is memory which threads may fill; else null.
+  /// Where such bytes would go, if that is memory which threads may fill; else null. The caller
+  /// must fill all of them.
   virtual std::byte* room_for(const std::string& /*name*/, Range /*bytes*/) { return nullptr; }
   /// A finished array, on the root.
   [[nodiscard]] virtual Array read(const std::string& name) const = 0;
@@ -46,6 +47,11 @@ class MemoryOutputs final : public Outputs {
     Shape shape;
     Buffer<std::byte> bytes;
     Index capacity = 0;
+    /// The bytes before this were handed out to be filled, or are zeros. The rest may be anything.
+    mutable Index defined = 0;
+
+    void reserve(Index size);
+    void zero_until(Index end) const;
   };
   std::map<std::string, Stored> arrays_;
 };

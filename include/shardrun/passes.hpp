@@ -35,21 +35,22 @@ inline void map_windows(Context& context, const std::string& name, const Blocks&
 }
 
 /// Writes the output `name`, with `row_length` elements for each index.
-/// `compute(indices, worker, rows)` fills one block's rows.
+/// `compute(indices, worker, rows)` fills one block's rows, which start as zeros.
 template <class T, class Compute>
 void map(Context& context, const Blocks& blocks, const std::string& name, Index row_length,
          Compute&& compute) {
   const Index window = context.window_length(blocks, row_length * kBytes<T>);
-  const Buffer<T> spare(window * row_length);
+  const Buffer<T> spare(window * row_length, Contents::Any);
   map_windows(context, name, blocks, window, [&](Range own) {
     const Index count = own.size() * row_length;
     const std::span<T> rows(context.place_for(name, own.begin * row_length, count, spare.data()),
                             count);
     context.parallel(
         own, blocks.block_length, context.resources().threads, [&](Range indices, int worker) {
-          compute(
-              indices, worker,
-              rows.subspan((indices.begin - own.begin) * row_length, indices.size() * row_length));
+          const auto block =
+              rows.subspan((indices.begin - own.begin) * row_length, indices.size() * row_length);
+          std::ranges::fill(block, T{});
+          compute(indices, worker, block);
         });
     write_together<T>(context, name, own.begin * row_length, rows);
   });

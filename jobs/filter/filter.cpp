@@ -58,8 +58,7 @@ class Filter final : public Job {
     const bool on_gpu = context.resources().gpu != nullptr;
     problem_.window =
         context.window_length(problem_.blocks, row_bytes + (on_gpu ? 0 : kScratchBytes));
-    for (const DType dtype : types_)
-      buffers_.emplace_back(problem_.window * dtype.bytes, Contents::Any);
+    spares_.resize(types_.size());
 
     context.report().method = "count and gather";
     engine_ = make_engine(make_cpu_engine, SHARDRUN_GPU_ENTRY(shardrun_filter_cuda_engine), context,
@@ -79,7 +78,7 @@ class Filter final : public Job {
       for (std::size_t c = 0; c < names_.size(); ++c) {
         const Index first = starts[blocks.begin] * types_[c].bytes;
         const Index bytes = starts[blocks.end] * types_[c].bytes - first;
-        kept.emplace_back(context_.place_for(names_[c], first, bytes, buffers_[c].data()), bytes);
+        kept.emplace_back(place_for(c, first, bytes), bytes);
       }
       if (!kept.back().empty())
         engine_->gather(rows, std::span(counts).subspan(blocks.begin, blocks.size()), kept);
@@ -152,6 +151,15 @@ class Filter final : public Job {
     types_.push_back(kDType<Index>);
   }
 
+  /// Outputs in memory need no spare, and making one would slow a small call.
+  std::byte* place_for(std::size_t column, Index first, Index bytes) {
+    Buffer<std::byte>& spare = spares_[column];
+    std::byte* place = context_.place_for(names_[column], first, bytes, spare.data());
+    if (place != nullptr || bytes == 0) return place;
+    spare = Buffer<std::byte>(problem_.window * types_[column].bytes, Contents::Any);
+    return spare.data();
+  }
+
   [[nodiscard]] Range blocks_of(Range rows) const {
     return {ceil_div(rows.begin, problem_.blocks.block_length),
             ceil_div(rows.end, problem_.blocks.block_length)};
@@ -175,7 +183,7 @@ class Filter final : public Job {
   /// Of the outputs.
   std::vector<std::string> names_;
   std::vector<DType> types_;
-  std::vector<Buffer<std::byte>> buffers_;
+  std::vector<Buffer<std::byte>> spares_;
   std::unique_ptr<Engine> engine_;
 };
 

@@ -21,24 +21,34 @@ void append_cells(const Array& array, Range elements, std::vector<Table::Cell>& 
 
 }  // namespace
 
+void MemoryOutputs::Stored::reserve(Index size) {
+  if (size <= capacity) return;
+  capacity = std::max(size, 2 * capacity);
+  // One huge page is made sooner than the small ones that would end the array.
+  if (capacity > 2 * kMiB) capacity = round_up(capacity, 2 * kMiB);
+  Buffer<std::byte> larger(capacity, Contents::Any);
+  std::copy_n(bytes.data(), defined, larger.data());
+  bytes = std::move(larger);
+  if (capacity >= kFreshPagesBytes) defined = capacity;
+}
+
+void MemoryOutputs::Stored::zero_until(Index end) const {
+  if (end > defined)
+    std::fill(bytes.data() + std::exchange(defined, end), bytes.data() + end, std::byte{});
+}
+
 void MemoryOutputs::declare(const std::string& name, DType dtype, const Shape& shape) {
   Stored& stored = arrays_[name];
   stored.dtype = dtype;
   stored.shape = shape;
-  room_for(name, {0, element_count(shape) * dtype.bytes});
+  stored.reserve(element_count(shape) * dtype.bytes);
 }
 
 std::byte* MemoryOutputs::room_for(const std::string& name, Range bytes) {
   Stored& stored = arrays_[name];
-  if (bytes.end > stored.capacity) {
-    Index capacity = std::max(bytes.end, 2 * stored.capacity);
-    // One huge page is made sooner than the small ones that would end the array.
-    if (capacity > 2 * kMiB) capacity = round_up(capacity, 2 * kMiB);
-    Buffer<std::byte> larger(capacity);
-    std::copy_n(stored.bytes.data(), stored.capacity, larger.data());
-    stored.bytes = std::move(larger);
-    stored.capacity = capacity;
-  }
+  stored.reserve(bytes.end);
+  stored.zero_until(bytes.begin);
+  stored.defined = std::max(stored.defined, bytes.end);
   return stored.bytes.data() + bytes.begin;
 }
 
@@ -51,8 +61,9 @@ void MemoryOutputs::write(const std::string& name, Index byte_offset,
 Array MemoryOutputs::read(const std::string& name) const {
   const auto found = arrays_.find(name);
   if (found == arrays_.end()) fail("there is no output '{}' on this rank", name);
-  return Array::over(name, found->second.dtype, found->second.shape, found->second.bytes.data(),
-                     found->second.bytes.owner());
+  const Stored& stored = found->second;
+  stored.zero_until(element_count(stored.shape) * stored.dtype.bytes);
+  return Array::over(name, stored.dtype, stored.shape, stored.bytes.data(), stored.bytes.owner());
 }
 
 std::vector<std::string> MemoryOutputs::names() const {

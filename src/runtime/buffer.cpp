@@ -6,8 +6,9 @@
 
 namespace shardrun {
 
+constexpr std::size_t kHugePage = 2 * kMiB;
+
 void advise_huge_pages(void* start, std::size_t bytes) {
-  constexpr std::size_t kHugePage = 2 * kMiB;
   if (std::align(kHugePage, kHugePage, start, bytes) != nullptr)
     madvise(start, bytes, MADV_HUGEPAGE);
 }
@@ -15,16 +16,18 @@ void advise_huge_pages(void* start, std::size_t bytes) {
 std::shared_ptr<void> allocate_pages(Index bytes, Contents contents) {
   if (bytes == 0) return nullptr;
   // Fresh pages each cost a fault, where the heap has those of the last call. But fresh ones come
-  // as zeros, and glibc keeps no block of over 32 MiB.
-  if (bytes < (contents == Contents::Zeros ? 2 : 32) * kMiB) {
-    constexpr std::size_t kAlignment = 128;
-    std::size_t room = round_up(bytes, kAlignment) + kAlignment;
+  // as zeros.
+  if (bytes < (contents == Contents::Zeros ? 2 * kMiB : kFreshPagesBytes)) {
+    constexpr Index kLeastAlignment = 128;
+    const std::size_t alignment = bytes < 2 * kMiB ? kLeastAlignment : kHugePage;
+    std::size_t room = round_up(bytes, kLeastAlignment) + alignment;
     const auto block = contents == Contents::Zeros
                            ? std::make_shared<std::byte[]>(room)
                            : std::make_shared_for_overwrite<std::byte[]>(room);
     void* start = block.get();
-    advise_huge_pages(start, room);
-    return {block, std::align(kAlignment, bytes, start, room)};
+    std::align(alignment, bytes, start, room);
+    advise_huge_pages(start, bytes);
+    return {block, start};
   }
   void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) throw std::bad_alloc();
