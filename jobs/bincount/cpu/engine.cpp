@@ -87,14 +87,15 @@ class Counter {
   }
 
   void take_counts(Range bins, Count<Bin>* counts) {
-    for_buckets(bins, [&](Range some, Tally<Bin>& tally, Index rows) {
+    for_buckets(bins, [&](Range some, Tally<Bin>& tally, bool is_dense) {
       Count<Bin>* out = counts + (some.begin - bins.begin);
-      if (some.begin < std::ssize(table_) || some.begin < own_bins_) {
-        take_bins(some, tally, [&](Index bin, Bin sum) {
-          if (bin < std::ssize(table_)) sum += table_[bin];
-          out[bin - some.begin] = count_in(sum);
-        });
-      } else if (rows > some.size() / 2) {
+      if (some.begin < std::ssize(table_)) {
+        for (Index i = 0; i < some.size(); ++i) {
+          Bin sum = tally.take(i);
+          if (some.begin + i < std::ssize(table_)) sum += table_[some.begin + i];
+          out[i] = count_in(sum);
+        }
+      } else if (is_dense) {
         for (Index i = 0; i < some.size(); ++i) out[i] = tally.take_count(i);
       } else {
         // Few bins are in use. One that comes up again is empty by then.
@@ -149,35 +150,29 @@ class Counter {
     for (const Worker& worker : workers_) worker.buckets.for_pages(bins.begin / kBucketBins, visit);
   }
 
-  /// Adds up each bucket's rows, and calls `visit(its bins, tally, rows)`, which empties the tally.
+  /// Adds up all that the threads hold for each bucket, and calls `visit(its bins, tally,
+  /// is_dense)`, which empties the tally. Unless it is dense, only the few bins in its pages are in
+  /// use.
   template <class Visit>
   void for_buckets(Range bins, const Visit& visit) {
     const int threads = context_.workers_within(budget_, kBucketBins * Tally<Bin>::kBinBytes);
     context_.parallel(bins, kBucketBins, std::min(threads, static_cast<int>(workers_.size())),
                       [&](Range some, int number) {
                         Tally<Bin>& tally = workers_[number].of_bucket;
+                        tally.grow(some.size());
                         Index rows = 0;
                         for_pages(some, [&](auto page_bins, auto weights) {
                           tally.add({page_bins, weights, some.size()});
                           rows += std::ssize(page_bins);
                         });
-                        visit(some, tally, rows);
+                        for (Worker& worker : workers_) {
+                          if (some.begin < worker.own.size())
+                            tally.absorb(worker.own,
+                                         {some.begin, std::min(some.end, worker.own.size())});
+                        }
+                        visit(some, tally, rows > some.size() / 2 || some.begin < own_bins_);
                         tally.restart();
                       });
-  }
-
-  /// Calls `visit(bin, sum)` with all that the threads hold for each of a bucket's bins.
-  template <class Visit>
-  void take_bins(Range bins, Tally<Bin>& tally, const Visit& visit) {
-    for (Index bin = bins.begin; bin < bins.end; ++bin) {
-      Bin sum = bin - bins.begin < tally.size() ? tally.take(bin - bins.begin) : Bin();
-      if (bin < own_bins_) {
-        for (Worker& worker : workers_) {
-          if (bin < worker.own.size()) sum += worker.own.take(bin);
-        }
-      }
-      visit(bin, sum);
-    }
   }
 
   /// Moves all that the threads hold into the table.
@@ -186,9 +181,11 @@ class Counter {
     if (bins_ > static_cast<Index>(table_.capacity()))
       reserve_in_huge_pages(table_, std::min(bins_ + bins_ / 8, problem_.limit()));
     table_.resize(bins_);
-    for_buckets({0, bins_}, [&](Range some, Tally<Bin>& tally, Index rows) {
-      if (rows > some.size() / 2 || some.begin < own_bins_)
-        return take_bins(some, tally, [&](Index bin, const Bin& sum) { table_[bin] += sum; });
+    for_buckets({0, bins_}, [&](Range some, Tally<Bin>& tally, bool is_dense) {
+      if (is_dense) {
+        for (Index i = 0; i < some.size(); ++i) table_[some.begin + i] += tally.take(i);
+        return;
+      }
       for_pages(some, [&](auto used, auto /*weights*/) {
         for (const Index i : used) table_[some.begin + i] += tally.take(i);
       });

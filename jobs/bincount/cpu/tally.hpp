@@ -19,8 +19,8 @@ struct Block {
 };
 
 /// `add` takes in a block. `take` empties a bin below `size()`, which different threads may do for
-/// different bins. `take_count` does the same, and gives the value for the output. `restart` may
-/// follow the taking of all bins.
+/// different bins. `take_count` does the same, and gives the value for the output. `absorb` takes
+/// some bins of another tally into this one's first. `restart` may follow the taking of all bins.
 template <class Bin>
 class Tally;
 
@@ -31,9 +31,10 @@ class Tally<Index> {
   static constexpr Index kBinBytes = kBytes<std::uint32_t>;
 
   [[nodiscard]] Index size() const { return std::ssize(counts_); }
+  void grow(Index bins) { counts_.resize(std::max(size(), bins)); }
 
   void add(const Block& block) {
-    counts_.resize(std::max(size(), block.bins_needed));
+    grow(block.bins_needed);
     const std::int32_t* bins = block.bins.data();
     const Index count = std::ssize(block.bins);
     const Index copied = block.bins_needed <= kCopiedBins ? count / 16 * 16 : 0;
@@ -58,6 +59,9 @@ class Tally<Index> {
     return count;
   }
   Index take_count(Index bin) { return take(bin); }
+  void absorb(Tally& other, Range bins) {
+    for (Index i = 0; i < bins.size(); ++i) counts_[i] += other.take(bins.begin + i);
+  }
   void restart() {}
 
  private:
@@ -78,9 +82,10 @@ class Tally<WeightSum> {
   static constexpr Index kBinBytes = 2 * kBytes<WeightSum>;
 
   [[nodiscard]] Index size() const { return std::ssize(quads_); }
+  void grow(Index bins) { quads_.resize(std::max(size(), bins)); }
 
   void add(const Block& block) {
-    quads_.resize(std::max(size(), block.bins_needed));
+    grow(block.bins_needed);
     if (in_quads_ + std::ssize(block.bins) > kMostInQuad) {
       rest_.resize(quads_.size());
       for (Index bin = 0; bin < size(); ++bin) rest_[bin] += take_quad(bin);
@@ -109,6 +114,16 @@ class Tally<WeightSum> {
   }
   SHARDRUN_INLINE double take_count(Index bin) {
     return rest_.empty() ? WeightSum::value_of(take_pieces(bin)) : take(bin).value();
+  }
+  void absorb(Tally& other, Range bins) {
+    if (other.rest_.empty() && in_quads_ + other.in_quads_ <= kMostInQuad) {
+      in_quads_ += other.in_quads_;
+      for (Index i = 0; i < bins.size(); ++i)
+        quads_[i].pieces += std::exchange(other.quads_[bins.begin + i], {}).pieces;
+    } else {
+      rest_.resize(quads_.size());
+      for (Index i = 0; i < bins.size(); ++i) rest_[i] += other.take(bins.begin + i);
+    }
   }
   void restart() { in_quads_ = 0; }
 

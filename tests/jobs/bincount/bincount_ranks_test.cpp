@@ -82,6 +82,16 @@ TEST(Bincount, HasTheSameBitsHoweverManyBinsAreAddedUp) {
   }
 }
 
+TEST(Bincount, JoinsThreadsSumsThatWouldOverflowTogether) {
+  if (world().backend == Backend::Cuda) GTEST_SKIP() << "only CPUs have tables for each thread";
+  constexpr Index kRows = Index{12} << 20;
+  constexpr double kWeight = 0x1p40 - 1;
+  const Arguments arguments{{"values", column<std::int32_t>("v", {0}).broadcast({kRows})},
+                            {"weights", column<double>("w", {kWeight}).broadcast({kRows})}};
+  for (const int threads : {1, 6})
+    EXPECT_THAT(counts_for<double>(arguments, {.threads = threads}), ElementsAre(kRows * kWeight));
+}
+
 TEST(Bincount, KeepsWeightsAtTheEndsOfTheirRange) {
   EXPECT_THAT(counts_for<double>({{"values", column<std::uint8_t>("v", {0, 1, 1, 2, 2, 2, 4, 4})},
                                   {"weights", column<double>("w", {-5e-324, 1e308, -1e308, 1e10,
