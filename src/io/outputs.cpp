@@ -23,12 +23,13 @@ void append_cells(const Array& array, Range elements, std::vector<Table::Cell>& 
 
 void MemoryOutputs::Stored::reserve(Index size) {
   if (size <= capacity) return;
-  capacity = std::max(size, 2 * capacity);
+  size = std::max(size, 2 * capacity);
   // One huge page is made sooner than the small ones that would end the array.
-  if (capacity > 2 * kMiB) capacity = round_up(capacity, 2 * kMiB);
-  Buffer<std::byte> larger(capacity, Contents::Any);
+  if (size > 2 * kMiB) size = round_up(size, 2 * kMiB);
+  Buffer<std::byte> larger(size, Contents::Any);
   std::copy_n(bytes.data(), defined, larger.data());
   bytes = std::move(larger);
+  capacity = size;
   if (capacity >= kFreshPagesBytes) defined = capacity;
 }
 
