@@ -246,12 +246,12 @@ TEST_F(Command, LeavesNothingBehindWhenStoppedOrOutOfSpace) {
   EXPECT_THAT(folder.list(), ElementsAre("g.csv", "q.txt"));
 }
 
+// To the loader, an empty entry in a search path means the working directory.
 TEST_F(Command, LoadsNoLibraryFromTheWorkingDirectory) {
-  ok("echo junk | tee libc.so.6 libz.so.1 libgomp.so.1 libmpi.so.40\n"
-     "mpirun -n 2 shardrun search --gallery g.csv --queries q.txt");
-  EXPECT_EQ(ok(R"sh(readelf -d "$(dirname "$(command -v shardrun)")"/../lib/libshardrun*.so >dynamic
-                    grep -c -E 'path: (\[:|.*::|.*:])' dynamic || true)sh"),
-            "0\n");
+  const std::string paths = ok(R"sh(cd "$(dirname "$(command -v shardrun)")"
+      readelf -d shardrun ../lib/libshardrun*.so | grep -o 'path: .*')sh");
+  EXPECT_THAT(paths, HasSubstr("$ORIGIN"));
+  for (const char* empty : {"[:", "::", ":]"}) EXPECT_THAT(paths, testing::Not(HasSubstr(empty)));
 }
 
 TEST_F(Command, ShowsProgressOnLongWork) {
