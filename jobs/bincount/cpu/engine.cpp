@@ -150,9 +150,8 @@ class Counter {
     for (const Worker& worker : workers_) worker.buckets.for_pages(bins.begin / kBucketBins, visit);
   }
 
-  /// Adds up all that the threads hold for each bucket, and calls `visit(its bins, tally,
-  /// is_dense)`, which empties the tally. Unless it is dense, only the few bins in its pages are in
-  /// use.
+  /// Adds up what the threads hold for each bucket. `visit(its bins, tally, is_dense)` then empties
+  /// the tally. Unless a bucket is dense, only the few bins in its pages are in use.
   template <class Visit>
   void for_buckets(Range bins, const Visit& visit) {
     const int threads = context_.workers_within(budget_, kBucketBins * Tally<Bin>::kBinBytes);
