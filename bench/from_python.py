@@ -161,7 +161,7 @@ WORKLOADS: dict[str, tuple[Callable[[Inputs], Pair], str, list[dict[str, int]], 
     "filter": (
         filter_rows,
         "NumPy",
-        rows_of(1000, 10**4, 10**5, 10**8),
+        rows_of(1000, 10**4, 10**5, 10**6, 10**8),
         "--column id=@id --column weight=@weight --column layer=@layer --where layer<1",
     ),
 }
