@@ -193,12 +193,11 @@ class Search final : public Job {
     Names names = names_in(arguments, "gallery-names");
     if (arguments.has("names") && context_.is_root())
       names = open_names(arguments.get<std::string>("names"), vectors);
-    std::optional<Array> ids;
-    if (arguments.has("gallery-ids")) ids = arguments.get<Array>("gallery-ids");
-    // An array from Python is named after its option, which the caller knows as `ids`.
-    if (ids && ids->name() == "gallery-ids") ids = ids->renamed("ids");
-    return Gallery::of(metric_named(metric), vectors, ids, std::move(names),
-                       arguments.has("next-id") ? arguments.get<Index>("next-id") : 0);
+    return Gallery::of(
+        metric_named(metric), vectors,
+        arguments.has("gallery-ids") ? std::optional(arguments.get<Array>("gallery-ids"))
+                                     : std::nullopt,
+        std::move(names), arguments.has("next-id") ? arguments.get<Index>("next-id") : 0);
   }
 
   /// The checkpoint's fingerprint reads the manifest a little after the index was opened, so it may

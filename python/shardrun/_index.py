@@ -23,7 +23,7 @@ class Index:
     def __init__(
         self, gallery: object, metric: Literal["dot", "cosine", "l2"] = "dot", ids: object = None
     ) -> None:
-        self._open(gallery=owned("gallery", gallery), metric=metric, gallery_ids=ids)
+        self._open(gallery=owned("gallery", gallery), metric=metric, gallery_ids=owned("ids", ids))
 
     def _open(self, **options: object) -> None:
         session = current()

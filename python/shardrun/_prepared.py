@@ -38,6 +38,7 @@ def owned(name: str, value: object) -> object:
         with value._session:
             copied = Shard(value.rows)
             copied.rows = current().copy(name, value.rows)
+            copied._name = name
             return copied
     return current().copy(name, value)
 

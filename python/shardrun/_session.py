@@ -68,9 +68,11 @@ class Shard:
         labels = getattr(rows, "column_names", getattr(rows, "columns", ()))
         self._labels = f" {list(labels)}" if len(labels) > 0 else ""
         self._session = _entered.get()[-1]
+        # For messages, where the caller's name for it is not that of the job's option.
+        self._name: str | None = None
 
     def _join(self, name: str) -> _core.Array:
-        return self._session._native.join(name + self._labels, self.rows)
+        return self._session._native.join((self._name or name) + self._labels, self.rows)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a Shard is only a part of an array, so it cannot be pickled")
