@@ -6,7 +6,7 @@
 
 namespace shardrun {
 
-constexpr std::size_t kHugePage = 2 * kMiB;
+constexpr Index kHugePage = 2 * kMiB;
 
 void advise_huge_pages(void* start, std::size_t bytes) {
   if (std::align(kHugePage, kHugePage, start, bytes) != nullptr)
@@ -17,9 +17,9 @@ std::shared_ptr<void> allocate_pages(Index bytes, Contents contents) {
   if (bytes == 0) return nullptr;
   // Fresh pages each cost a fault, where the heap has those of the last call. But fresh ones come
   // as zeros.
-  if (bytes < (contents == Contents::Zeros ? 2 * kMiB : kFreshPagesBytes)) {
+  if (bytes < (contents == Contents::Zeros ? kHugePage : kFreshPagesBytes)) {
     constexpr Index kLeastAlignment = 128;
-    const std::size_t alignment = bytes < 2 * kMiB ? kLeastAlignment : kHugePage;
+    const Index alignment = bytes < kHugePage ? kLeastAlignment : kHugePage;
     std::size_t room = round_up(bytes, kLeastAlignment) + alignment;
     const auto block = contents == Contents::Zeros
                            ? std::make_shared<std::byte[]>(room)
